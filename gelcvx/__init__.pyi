@@ -1,0 +1,11 @@
+from .divergences.catalogue import bounded_logit as bounded_logit
+from .divergences.catalogue import jeffreys as jeffreys
+from .divergences.catalogue import mixture as mixture
+from .divergences.catalogue import nonnegative_quadratic as nonnegative_quadratic
+from .divergences.catalogue import penalized as penalized
+from .divergences.divergence import Divergence as Divergence
+from .divergences.family import CUE as CUE
+from .divergences.family import EL as EL
+from .divergences.family import ET as ET
+from .divergences.family import HELLINGER as HELLINGER
+from .divergences.family import cressie_read as cressie_read

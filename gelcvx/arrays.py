@@ -1,0 +1,103 @@
+"""The array type, and the checks that turn users' input into it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[np.float64]
+Index = NDArray[np.intp]
+
+#: Stands for an absent per-row vector, such as counts when every row counts once.
+NONE: Array = np.empty(0)
+
+
+def as_floats(values: ArrayLike, argument: str) -> Array:
+    """Return `values` as float64, without a copy when it is that already."""
+    if type(values) is np.ndarray and values.dtype == np.float64:
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(values.mask, np.nan, as_floats(values.data, argument))
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{argument} has rows of different lengths") from None
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64, copy=False)
+    floats = np.empty(array.shape)
+    for position, cell in np.ndenumerate(np.asarray(values, dtype=object)):
+        floats[position] = _cell(cell, argument, position, array.dtype)
+    return floats
+
+
+def _cell(cell: Any, argument: str, position: tuple[int, ...], dtype: np.dtype[Any]) -> float:
+    if cell is None or type(cell).__name__ == "NAType":
+        return np.nan
+    if dtype.kind != "O" and dtype.kind not in "US":
+        raise TypeError(f"{argument} must hold real numbers, not {dtype}")
+    if isinstance(cell, str | bytes | complex) or not hasattr(cell, "__float__"):
+        place = ", ".join(
+            f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False)
+        )
+        raise TypeError(f"{argument} must hold numbers, but {place or 'it'} is {cell!r}")
+    return float(cell)
+
+
+def as_matrix(values: ArrayLike, argument: str) -> Array:
+    """Return `values` as an n × m matrix; a vector is one column. NaN is not looked for."""
+    matrix = as_floats(values, argument)
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2:
+        raise ValueError(f"{argument} must be a matrix or a vector, not of shape {matrix.shape}")
+    if matrix.size == 0:
+        raise ValueError(f"{argument} is empty: its shape is {matrix.shape}")
+    return matrix
+
+
+def column_names(values: object, count: int, stem: str) -> tuple[str, ...]:
+    """The column labels that `values` carries, or `stem` with a number."""
+    labels = getattr(values, "columns", None)
+    if labels is None and count == 1 and getattr(values, "name", None):
+        labels = [values.name]  # type: ignore[attr-defined]
+    if labels is None:
+        return tuple(f"{stem}{j}" for j in range(count))
+    return tuple(map(str, labels))
+
+
+def require_finite(
+    matrix: Array, argument: str, names: Sequence[str] = (), *, allow_nan: bool = False
+) -> None:
+    """Raise a ValueError that names the first cell that is not a finite number."""
+    bad = np.isinf(matrix) if allow_nan else ~np.isfinite(matrix)
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        label = f" ({names[column]})" if names else ""
+        raise ValueError(
+            f"{argument} has {matrix[row, column]} in row {row}, column {column}{label}"
+        )
+
+
+def named_matrix(values: ArrayLike, argument: str = "U") -> tuple[Array, tuple[str, ...]]:
+    """A finite matrix and the names of its columns."""
+    matrix = as_matrix(values, argument)
+    names = column_names(values, matrix.shape[1], argument)
+    require_finite(matrix, argument, names)
+    return matrix, names
+
+
+def as_counts(values: ArrayLike | None, n: int) -> Array:
+    """Frequency weights as a vector of n positive whole numbers, or NONE."""
+    if values is None:
+        return NONE
+    counts = as_floats(values, "frequency_weights")
+    if counts.shape != (n,):
+        raise ValueError(f"frequency_weights must have shape ({n},), not {counts.shape}")
+    bad = ~((counts >= 1) & (counts == np.floor(counts)) & np.isfinite(counts))
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise ValueError(
+            f"frequency_weights must be positive whole numbers, but row {row} is {counts[row]}"
+        )
+    return np.ascontiguousarray(counts)

@@ -1,0 +1,43 @@
+"""The text and notebook forms that all results share."""
+
+from collections.abc import Iterable
+from html import escape
+
+
+def cell(value: object) -> str:
+    """A value as it appears in a report."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def block(title: str, rows: Iterable[tuple[str, object]]) -> str:
+    """A title over aligned label and value lines."""
+    rows = list(rows)
+    width = max((len(label) for label, _ in rows), default=0)
+    return "\n".join([title, *(f"  {label:<{width}}  {cell(value)}" for label, value in rows)])
+
+
+class Report:
+    """Base of the results. A subclass defines ``__str__`` and is declared with ``repr=False``."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>"
+
+
+class Text(str):
+    """A string that a prompt or a notebook shows as it would print."""
+
+    __slots__ = ()
+    _repr_html_ = Report._repr_html_
+
+    def __repr__(self) -> str:
+        return str.__str__(self)

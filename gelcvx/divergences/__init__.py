@@ -1,0 +1,1 @@
+"""What G and F are: formulas, their derivatives and conjugates, and the catalogue."""
