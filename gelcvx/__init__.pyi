@@ -9,3 +9,8 @@ from .divergences.family import EL as EL
 from .divergences.family import ET as ET
 from .divergences.family import HELLINGER as HELLINGER
 from .divergences.family import cressie_read as cressie_read
+from .inner.duality import check_duality as check_duality
+from .inner.hull import check_hull as check_hull
+from .inner.programs import dual_problem as dual_problem
+from .inner.programs import primal_problem as primal_problem
+from .inner.solve import solve as solve

@@ -56,6 +56,10 @@ class Convex:
         return low, high
 
     @cached_property
+    def slope_range(self) -> tuple[float, float]:
+        return float(self.slopes[0]), float(self.slopes[1])
+
+    @cached_property
     def end_values(self) -> tuple[float, float]:
         """φ at the ends of its domain; inf at an open or infinite end."""
         low, high = (

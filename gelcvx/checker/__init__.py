@@ -1,0 +1,1 @@
+"""Rechecks certificates against the data. It imports no solver and none of the search."""

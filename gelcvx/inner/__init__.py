@@ -1,0 +1,1 @@
+"""One θ: everything here sees only the matrix U."""

@@ -1,0 +1,190 @@
+"""Where the origin lies relative to the convex hull of the rows of U, with an exact witness."""
+
+import math
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from fractions import Fraction
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gelcvx.arrays import Array, named_matrix
+from gelcvx.checker.hull import Refusal, check_hull_claim
+from gelcvx.display import Report, block
+from gelcvx.divergences.convex import Ends
+from gelcvx.divergences.divergence import Divergence
+from gelcvx.divergences.family import as_divergence
+from gelcvx.inner.instance import HULL, Instance
+from gelcvx.inner.rational import to_fractions, to_rational
+from gelcvx.inner.separation import box_witness, hull_witness
+from gelcvx.inner.solvers import require_memory, run_solver
+
+
+class Position(StrEnum):
+    INTERIOR = "interior"
+    BOUNDARY = "boundary"
+    OUTSIDE = "outside"
+
+
+@dataclass(frozen=True, repr=False)
+class HullCertificate(Report):
+    """An exact verdict on feasibility.
+
+    Attributes
+    ----------
+    position : "interior", "boundary" or "outside". The interior is the relative one.
+    raw_weights : Exact weights that meet the moment constraint. They are strictly inside
+        `weight_domain` on the face, and at an end of it elsewhere. Empty when outside.
+    multipliers : An exact λ in the coordinates of U, after μ if `normalize`. For the hull,
+        λ'U_i is 0 on the face and negative elsewhere. Zero in the interior.
+    face : For a boundary, the rows that can still have weights strictly inside the domain.
+    solver_status, solver_position : What the linear programs said, and the position that this
+        implies. None if they were not run or did not decide.
+    """
+
+    position: Position
+    raw_weights: tuple[Fraction, ...]
+    multipliers: tuple[Fraction, ...]
+    face: tuple[int, ...]
+    weight_domain: Ends
+    instance: Instance = field(compare=False)
+    solver_status: str | None = None
+    solver_position: Position | None = None
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """The moments left out because others give them to rounding error."""
+        return self.instance.dropped
+
+    @property
+    def overruled(self) -> bool:
+        """Whether exact arithmetic contradicted the solver."""
+        return self.solver_position not in (None, self.position)
+
+    def claim(self) -> dict[str, Any]:
+        """The verdict and its witness as plain data, in the form that the checker reads."""
+        counts = self.instance.counts
+        return {
+            "shape": list(self.instance.U.shape),
+            "position": str(self.position),
+            "weight_domain": [None if math.isinf(end) else str(end) for end in self.weight_domain],
+            "normalize": self.instance.normalize,
+            "frequency_weights": [int(c) for c in counts] if counts.max() > 1 else None,
+            "redundant": {str(j): a for j, a in self.instance.basis.redundant.items()},
+            "multipliers": [str(to_rational(x)) for x in self.multipliers],
+            "raw_weights": [str(to_rational(x)) for x in self.raw_weights],
+            "face": list(self.face),
+        }
+
+    def verify(self, U: ArrayLike) -> bool:
+        """Whether the witness proves the position for U. Exact, and calls no solver."""
+        try:
+            check_hull_claim(self.claim(), named_matrix(U)[0])
+        except Refusal:
+            return False
+        return True
+
+    def __str__(self) -> str:
+        rows: list[tuple[str, object]] = []
+        if self.solver_status is not None:
+            verdict = "overruled" if self.overruled else "confirmed"
+            rows.append(("linear programs", f"{self.solver_status} ({verdict} exactly)"))
+        if self.weight_domain != HULL:
+            rows.append(("weights in", "({:.6g}, {:.6g})".format(*map(float, self.weight_domain))))
+        if self.position is Position.INTERIOR:
+            rows.append(("witness", "exact weights, strictly inside their domain"))
+        else:
+            names = ("1",) * self.instance.normalize + self.instance.names
+            terms = zip(self.multipliers, names, strict=True)
+            rows.append(("λ'U", " ".join(f"{float(a):+.6g}·{name}" for a, name in terms if a)))
+        if self.face:
+            shown = ", ".join(map(str, self.face[:12])) + ", …" * (len(self.face) > 12)
+            rows.append((f"face ({len(self.face)} rows)", shown))
+        if self.dropped:
+            rows.append(("redundant moments", ", ".join(self.dropped)))
+        return block(f"Hull certificate: {self.position}", rows)
+
+
+def check_hull(
+    U: ArrayLike,
+    divergence: Divergence | str = "EL",
+    *,
+    normalize: bool = False,
+    frequency_weights: ArrayLike | None = None,
+    solver: str = "CLARABEL",
+) -> HullCertificate:
+    """Is the origin in the interior of the hull of the rows of U, on its boundary or outside?
+
+    Linear programs decide, and exact arithmetic confirms or overrules them. If the divergence's
+    weights are signed or bounded, the verdict is about weights in that domain instead.
+    """
+    domain = as_divergence(divergence).primal_side.domain
+    instance = _deciding(Instance.of(U, normalize, frequency_weights), domain)
+    require_memory(*instance.X.shape)
+    status, position, hint = _linear_programs(instance, domain, solver)
+    return replace(certify(instance, domain, hint), solver_status=status, solver_position=position)
+
+
+def certify(instance: Instance, domain: Ends, hint: Array | None = None) -> HullCertificate:
+    """The exact verdict alone. `hint` is a λ that seems to separate."""
+    instance = _deciding(instance, domain)
+    X = instance.X
+    if domain == HULL:
+        witness = hull_witness(X, None if hint is None else hint[len(hint) - X.shape[1] :])
+        counts = instance.counts.tolist()
+        omega = [w if c == 1 else w / int(c) for w, c in zip(witness.omega, counts, strict=True)]
+    else:
+        witness = box_witness(X, instance.counts, instance.target, domain)
+        omega = witness.omega
+    if len(witness.face) == len(X):
+        position = Position.INTERIOR
+    else:
+        position = Position.BOUNDARY if witness.face or any(omega) else Position.OUTSIDE
+    lam = dict(zip(instance.columns, to_fractions(witness.lam), strict=True))
+    return HullCertificate(
+        position,
+        () if position is Position.OUTSIDE else to_fractions(omega),
+        tuple(lam.get(j, Fraction(0)) for j in range(instance.normalize + len(instance.names))),
+        tuple(witness.face) if position is Position.BOUNDARY else (),
+        domain,
+        instance,
+    )
+
+
+def _deciding(instance: Instance, domain: Ends) -> Instance:
+    """Weights in (0, ∞) can be rescaled, so their sum does not affect feasibility."""
+    return replace(instance, normalize=False) if instance.normalize and domain == HULL else instance
+
+
+def _linear_programs(
+    instance: Instance, domain: Ends, solver: str
+) -> tuple[str, Position | None, Array | None]:
+    """The solver's statuses, the position that they imply, and its separating λ."""
+    low, high = map(float, domain)
+    T = instance.basis.whitener
+    X = np.hstack([instance.X[:, : instance.normalize], instance.U[:, instance.basis.kept] @ T])
+    X, target = instance.counts[:, None] * X, instance.target
+
+    def feasibility(omega: cp.Variable, scale: cp.Variable | float, margin: int) -> list[Any]:
+        moments = [X.T @ omega == scale * target] if X.size else []
+        above = [omega >= scale * low + margin] if math.isfinite(low) else []
+        below = [omega <= scale * high - margin] if math.isfinite(high) else []
+        return [*moments, *above, *below]
+
+    # Strictly feasible weights, scaled up, clear the ends by 1. For the hull: U'w = 0, w ≥ 1.
+    scale = 1.0 if domain == HULL else cp.Variable(bounds=[1, None])
+    strict = cp.Problem(cp.Minimize(0), feasibility(cp.Variable(len(X)), scale, 1))
+    first = run_solver(strict, solver)
+    if not first.startswith(cp.INFEASIBLE):
+        return first, Position.INTERIOR if first.startswith(cp.OPTIMAL) else None, None
+    omega = cp.Variable(len(X))
+    not_zero = [cp.sum(omega) == 1] if low == 0 and not instance.normalize else []
+    closed = cp.Problem(cp.Minimize(0), feasibility(omega, 1.0, 0) + not_zero)
+    second = run_solver(closed, solver)
+    status = f"{first}, then {second}"
+    if not second.startswith(cp.INFEASIBLE):
+        return status, Position.BOUNDARY if second.startswith(cp.OPTIMAL) else None, None
+    ray = closed.constraints[0].dual_value
+    return status, Position.OUTSIDE, None if ray is None or domain != HULL else -T @ ray

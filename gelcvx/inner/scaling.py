@@ -1,0 +1,97 @@
+"""Find redundant columns, and a basis in which the others are well conditioned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, qr, solve_triangular
+
+from gelcvx.arrays import Array
+from gelcvx.checker.hull import REDUNDANCY
+
+_CHUNK = 16384
+
+
+@dataclass(frozen=True)
+class Basis:
+    """``U[:, kept] @ whitener`` has orthogonal columns of mean square 1.
+
+    `redundant` maps each other column to its coefficients on the kept ones, with every column
+    divided by its largest magnitude.
+    """
+
+    kept: list[int]
+    whitener: Array
+    redundant: dict[int, list[float]]
+    condition: float
+
+    @property
+    def lift(self) -> Array:
+        """The whitener with a row of zeros for each redundant column."""
+        full = np.zeros((len(self.kept) + len(self.redundant), len(self.kept)))
+        full[self.kept] = self.whitener
+        return full
+
+
+def find_basis(U: Array) -> Basis:
+    """Drop the columns that others give to rounding error, and whiten the rest."""
+    n, m = U.shape
+    with np.errstate(all="ignore"):
+        gram = U.T @ U
+        norms = np.sqrt(gram.diagonal())
+        R, failed = lapack.dpotrf(gram / norms / norms[:, None])
+    # Cholesky costs a tenth of QR, and is accurate enough when U is far from collinear.
+    if not failed and norms.min() > 1e-140 and norms.max() < 1e150:
+        inverse, _ = lapack.dtrtri(R)
+        if (condition := np.abs(inverse).max()) < 1e3:
+            return Basis(list(range(m)), inverse * (np.sqrt(n) / norms[:, None]), {}, condition)
+    sizes = np.maximum(U.max(axis=0), -U.min(axis=0))
+    sizes[sizes == 0] = 1.0
+    kept, redundant = _independent(U, sizes)
+    if not kept:
+        return Basis([], np.empty((0, 0)), redundant, 1.0)
+    R = _triangle(U, sizes, kept, balance_rows=False)
+    diagonal = np.maximum(np.abs(R.diagonal()), 1e-16 * np.abs(R).max(axis=0))
+    np.fill_diagonal(R, np.copysign(diagonal, R.diagonal()))
+    inverse = solve_triangular(R, np.eye(len(kept)))
+    condition = float(np.abs(inverse).max() * np.abs(R).max())
+    return Basis(kept, inverse * (np.sqrt(n) / sizes[kept, None]), redundant, condition)
+
+
+def _triangle(U: Array, sizes: Array, columns: list[int], *, balance_rows: bool) -> Array:
+    """R of the QR factorisation of the scaled columns, a chunk of rows at a time."""
+    R = np.zeros((len(columns), len(columns)))
+    for start in range(0, len(U), _CHUNK):
+        chunk = (U[start : start + _CHUNK] / sizes)[:, columns]
+        if balance_rows:
+            chunk /= np.maximum(np.abs(chunk).max(axis=1, keepdims=True), 1e-300)
+        R = np.linalg.qr(np.vstack([R, chunk]), mode="r")
+    return R
+
+
+def _independent(U: Array, sizes: Array) -> tuple[list[int], dict[int, list[float]]]:
+    # Rows are balanced first: one huge row would make independent columns look collinear.
+    m = U.shape[1]
+    R = _triangle(U, sizes, list(range(m)), balance_rows=True)
+    norms = np.maximum(np.linalg.norm(R, axis=0), 1e-300)
+    earlier_first = np.linspace(1.0, 0.9, m)
+    pivoted, order = qr(R / norms * earlier_first, mode="r", pivoting=True)
+    rank = int(np.sum(np.abs(pivoted.diagonal()) > REDUNDANCY))
+    while True:
+        kept, redundant = sorted(order[:rank].tolist()), {}
+        for j in sorted(order[rank:].tolist()):
+            fitted = np.linalg.lstsq(R[:, kept] / norms[kept], R[:, j], rcond=1e-16)[0]
+            redundant[j] = (fitted / norms[kept]).tolist()
+        if all(_reproduced(U, sizes, kept, j, np.array(a)) for j, a in redundant.items()):
+            return kept, redundant
+        rank += 1
+
+
+def _reproduced(U: Array, sizes: Array, kept: list[int], j: int, coefficients: Array) -> bool:
+    """Whether column j is that combination of the kept ones in every row, with room to spare."""
+    for start in range(0, len(U), _CHUNK):
+        chunk = U[start : start + _CHUNK] / sizes
+        error = np.abs(chunk[:, j] - chunk[:, kept] @ coefficients)
+        error += 2.0**-52 * (len(kept) + 2) * (np.abs(chunk[:, kept]) @ np.abs(coefficients))
+        if np.any(error > 0.9 * REDUNDANCY * np.abs(chunk).max(axis=1)):
+            return False
+    return True

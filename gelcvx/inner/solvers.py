@@ -1,0 +1,48 @@
+"""Hand a CVXPY problem to a solver, and report what the solver said."""
+
+from functools import cache
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import psutil
+
+_BYTES_PER_ENTRY, _BYTES_PER_ROW = 300, 4000  # peak use of CVXPY and Clarabel together
+_SMALL = 2**28
+
+
+def require_memory(n: int, m: int) -> None:
+    """Refuse at once a conic or linear program that memory could not hold."""
+    needed = n * (m * _BYTES_PER_ENTRY + _BYTES_PER_ROW)
+    if needed > _SMALL and needed > (available := psutil.virtual_memory().available):
+        raise ValueError(
+            f"a CVXPY program for U of {n:,} × {m} needs about {needed / 2**30:.1f} GiB, and "
+            f"{available / 2**30:.1f} GiB is free: the limit here is {n * available // needed:,} "
+            "rows. solve(method='newton') gives Q and the hull position at any size, and "
+            "enclose() proves strong duality."
+        )
+
+
+@cache
+def _installed() -> list[str]:
+    return cp.installed_solvers()
+
+
+def run_solver(problem: cp.Problem, solver: str, **settings: Any) -> str:
+    """Solve, fill in the variables' values if there are any, and return the status."""
+    name = str(solver).upper()
+    if name != cp.CLARABEL and name not in _installed():
+        raise ValueError(f"solver must be one of {', '.join(_installed())}, not {solver!r}")
+    try:
+        data, chain, inverse = problem.get_problem_data(name, solver_opts=settings)
+    except cp.SolverError as error:
+        raise ValueError(f"the solver {name} cannot take this program: {error}") from None
+    # Problem.solve would warn and raise. The caller checks the point itself, whatever the status.
+    try:
+        solution = chain.invert(chain.solve_via_data(problem, data, solver_opts=settings), inverse)
+    except cp.SolverError:
+        return cp.SOLVER_ERROR
+    if solution.status != cp.SOLVER_ERROR:
+        with np.errstate(all="ignore"):
+            problem.unpack(solution)
+    return str(solution.status)
