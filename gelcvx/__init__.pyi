@@ -10,6 +10,7 @@ from .divergences.family import ET as ET
 from .divergences.family import HELLINGER as HELLINGER
 from .divergences.family import cressie_read as cressie_read
 from .inner.duality import check_duality as check_duality
+from .inner.enclosure import enclose as enclose
 from .inner.hull import check_hull as check_hull
 from .inner.programs import dual_problem as dual_problem
 from .inner.programs import primal_problem as primal_problem

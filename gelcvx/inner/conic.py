@@ -42,6 +42,7 @@ def _settings(solver: str, n: int) -> list[dict[str, Any]]:
         return [{"eps": 1e-9, "max_iters": 20000}]
     if solver.upper() != cp.CLARABEL:
         return [{}]
+
     # The value is recomputed from the point, and errs by the square of the point's error. So the
     # solver's own gap, a sum over n cones, need only be small per row.
     def tolerances(per_row: float) -> dict[str, Any]:

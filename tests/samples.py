@@ -1,0 +1,37 @@
+"""Reference data and seeded problems that several tests share."""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+DATA = Path(__file__).parent / "data"
+FITS = json.loads((DATA / "fits.json").read_text())
+HARD_CASES = json.loads((DATA / "hard_cases.json").read_text())
+MEMBERS = ["EL", "ET", "Hellinger", "CUE"]
+GAMMAS = [-2, -1, -0.5, -0.25, 0, 0.123456, 2 / 3, 1, 2]
+
+
+def frame(name):
+    shipped = files("gelcvx") / "data" / name
+    return pd.read_csv(shipped if shipped.is_file() else DATA / name, float_precision="round_trip")
+
+
+def noise(seed, n, m):
+    """t(6) noise, shifted so that Q is of the size that fits meet."""
+    return np.random.default_rng(seed).standard_t(6, (n, m)) + 1.5 / np.sqrt(n)
+
+
+def awkward(seed, n=None):
+    """A problem that is strictly feasible by construction, in awkward coordinates."""
+    rng = np.random.default_rng(seed)
+    n = n or int(np.exp(rng.uniform(np.log(20), np.log(2000))))
+    m = int(rng.integers(1, min(10, n // 5) + 1))
+    U = rng.standard_t(rng.choice([1.5, 3, 30]), (n, m))
+    positive = np.exp(rng.normal(size=n) * rng.choice([0.5, 1.5]))
+    U -= positive @ U / positive.sum()
+    if seed % 3 == 0:
+        U = np.column_stack([U, U @ rng.normal(size=m)])
+    return U * 10.0 ** rng.uniform(-8, 8, U.shape[1])
