@@ -2,24 +2,18 @@
 
 import math
 import operator
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from fractions import Fraction
 
 from flint import arb, ctx, fmpq
 
+from gelcvx.checker.precision import precision
 from gelcvx.divergences.symbolic import Inverse, Node, Number, X, root, walk
 from gelcvx.divergences.tape import Tape
 
-_PRECISION_LOCK = threading.RLock()
+__all__ = ["ball", "evaluate", "evaluate_all", "precision"]
 
-
-@contextmanager
-def precision(bits: int) -> Iterator[None]:
-    """Work at `bits`. FLINT's precision is one global, so threads take turns."""
-    with _PRECISION_LOCK, ctx.workprec(bits):
-        yield
+_NAN = arb("nan")
 
 
 def ball(value: Number | int) -> arb:
@@ -30,20 +24,26 @@ def ball(value: Number | int) -> arb:
 
 def evaluate(formula: Node, xs: list[arb]) -> list[arb]:
     """The formula at each ball in `xs`, at the current precision."""
+    return evaluate_all([formula], xs)[0]
+
+
+def evaluate_all(formulas: Sequence[Node], xs: list[arb]) -> list[list[arb]]:
+    """Several formulas, with shared work done once."""
     values = {X: xs}
-    for node in walk(formula):
+    for node in walk(*formulas):
         if node.op == "const":
             values[node] = [ball(node.data[0])] * len(xs)
         elif node is not X:
             values[node] = _apply(node, [values[arg] for arg in node.args])
-    return values[formula]
+    return [values[formula] for formula in formulas]
 
 
 def _apply(node: Node, args: list[list[arb]]) -> list[arb]:
     match node.op:
         case "affine":
             a, b = map(ball, node.data)
-            return [a * u + b for u in args[0]]
+            scaled = args[0] if a == 1 else [a * u for u in args[0]]
+            return scaled if b.is_zero() else [u + b for u in scaled]
         case "add" | "mul":
             return list(map(getattr(operator, node.op), *args))
         case "pow":
@@ -57,12 +57,10 @@ def _apply(node: Node, args: list[list[arb]]) -> list[arb]:
         case "select":
             zero = arb(0)
             return [
-                u if c > zero else w if c <= zero else u.union(w)
+                u if c > zero else w if c <= zero else u.union(w) if c.is_finite() else _NAN
                 for c, u, w in zip(*args, strict=True)
             ]
-    inverse = node.data[0]
-    (guesses,) = Tape(root(X, inverse))([float(t) for t in args[0]])
-    return [_root(inverse, t, guess) for t, guess in zip(args[0], guesses, strict=True)]
+    return _roots(node.data[0], args[0])
 
 
 def _power(us: list[arb], p: Fraction) -> list[arb]:
@@ -80,29 +78,86 @@ def _power(us: list[arb], p: Fraction) -> list[arb]:
     ]
 
 
-def _root(inverse: Inverse, target: arb, guess: float) -> arb:
-    """A ball around the root, proved by the slope's sign on both sides of it."""
+def _roots(inverse: Inverse, targets: list[arb]) -> list[arb]:
+    """Balls around the roots, each proved by the slope's sign on both sides of it."""
     low, high = ball(inverse.low), ball(inverse.high)
-    if math.isfinite(inverse.low) and target <= ball(inverse.least_slope):
-        return low
-    if math.isfinite(inverse.high) and target >= ball(inverse.greatest_slope):
-        return high
-    if not (math.isfinite(guess) and target.is_finite()):
-        return arb("nan")
-    x = arb(guess)
-    if not low < x < high:  # the root is nearer to an end than floats can tell
-        x = (x + (ball(inverse.start) - x) * 2.0**-60).mid()
+    least, greatest = ball(inverse.least_slope), ball(inverse.greatest_slope)
+    roots, rows = [_NAN] * len(targets), []
+    for i, target in enumerate(targets):
+        if target <= least or target >= greatest:
+            end = low if target <= least else high
+            roots[i] = end if end.is_finite() else _NAN
+        elif target.is_finite():
+            rows.append(i)
+    if rows:
+        wanted = [targets[i] for i in rows]
+        brackets = _widen(inverse, wanted, _approach(inverse, wanted))
+        for i, (left, right) in zip(rows, _narrow(inverse, wanted, brackets), strict=True):
+            roots[i] = left.union(right)
+    return roots
+
+
+def _approach(inverse: Inverse, targets: list[arb]) -> list[arb]:
+    """Points near the roots: Newton's steps from the roots in floats."""
+    low, high, start = ball(inverse.low), ball(inverse.high), ball(inverse.start)
+    (guesses,) = Tape(root(X, inverse))([float(t) for t in targets])
+    xs = [arb(guess) if math.isfinite(guess) else start.mid() for guess in guesses.tolist()]
+    # A root can be nearer to an end than floats can tell.
+    xs = [x if low < x < high else (x + (start - x) * 2.0**-50).mid() for x in xs]
+    rows, settled = list(range(len(xs))), arb(2) ** (-2 * ctx.prec // 3)
     for _ in range(ctx.prec.bit_length()):
-        (slope,), (curvature,) = evaluate(inverse.slope, [x]), evaluate(inverse.curvature, [x])
-        new = (x - (slope - target) / curvature).mid()
-        if not (low < new < high and abs(new - x) < 1e-6 * (1 + abs(x))) or new == x:
-            break
-        x = new
-    radius = ((1 + abs(x)) * arb(2) ** (8 - ctx.prec) + target.rad()).upper()
+        jets = evaluate_all([inverse.slope, inverse.curvature], [xs[i] for i in rows])
+        moving = []
+        for i, slope, curvature in zip(rows, *jets, strict=True):
+            step = ((slope - targets[i]) / curvature).mid()
+            new, size = (xs[i] - step).mid(), abs(step / (1 + abs(xs[i])))
+            if low < new < high and size < 1e-6:
+                xs[i] = new
+                moving += [i] * (size > settled)
+        rows = moving
+    return xs
+
+
+def _finest(x: arb, target: arb, unit: arb) -> arb:
+    return ((1 + abs(x)) * unit + target.rad()).upper()
+
+
+def _widen(inverse: Inverse, targets: list[arb], xs: list[arb]) -> list[tuple[arb, arb]]:
+    """Grow an interval around each point until it is proved to hold the root."""
+    low, high, unit = ball(inverse.low), ball(inverse.high), arb(2) ** (8 - ctx.prec)
+    radii = {i: _finest(x, targets[i], unit) for i, x in enumerate(xs)}
+    brackets = [(_NAN, _NAN)] * len(xs)
     for _ in range(ctx.prec // 4):
-        left, right = (x - radius).lower(), (x + radius).upper()
-        below, above = evaluate(inverse.slope, [left, right])
-        if (left <= low or below <= target) and (right >= high or above >= target):
-            return left.max(low).union(right.min(high))
-        radius *= 16
-    return arb("nan")
+        lefts = [(xs[i] - radius).lower() for i, radius in radii.items()]
+        rights = [(xs[i] + radius).upper() for i, radius in radii.items()]
+        slopes = evaluate(inverse.slope, lefts), evaluate(inverse.slope, rights)
+        for i, left, right, below, above in zip(list(radii), lefts, rights, *slopes, strict=True):
+            if (left <= low or below <= targets[i]) and (right >= high or above >= targets[i]):
+                brackets[i] = low if left <= low else left, high if right >= high else right
+                del radii[i]
+            else:
+                radii[i] *= 2**16
+        if not radii:
+            break
+    return brackets
+
+
+def _narrow(
+    inverse: Inverse, targets: list[arb], brackets: list[tuple[arb, arb]]
+) -> list[tuple[arb, arb]]:
+    """Bisect where Newton's steps did not arrive: at a kink, or very near an end."""
+    unit, rows = arb(2) ** (32 - ctx.prec), list(range(len(targets)))
+    while rows := [
+        i
+        for i in rows
+        if brackets[i][1] - brackets[i][0] > 4 * _finest(brackets[i][0], targets[i], unit)
+    ]:
+        middles = [((brackets[i][0] + brackets[i][1]) / 2).mid() for i in rows]
+        decided = []
+        for i, middle, slope in zip(rows, middles, evaluate(inverse.slope, middles), strict=True):
+            if slope <= targets[i] or slope >= targets[i]:
+                left, right = brackets[i]
+                brackets[i] = (middle, right) if slope <= targets[i] else (left, middle)
+                decided.append(i)
+        rows = decided
+    return brackets

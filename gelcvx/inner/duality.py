@@ -10,6 +10,7 @@ from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
 from gelcvx.divergences.hypotheses import Hypotheses, Hypothesis
+from gelcvx.inner.enclosure import Enclosure, enclose_instance
 from gelcvx.inner.hull import HullCertificate, Position, certify
 from gelcvx.inner.instance import Instance
 from gelcvx.inner.solution import Solution, Status
@@ -30,6 +31,7 @@ class DualityReport(Report):
     residuals : The largest relative residual of each conclusion, with ω from the primal and λ
         from the dual. NaN off the interior.
     hypotheses : Each hypothesis of the theorem, met or not, with the reason.
+    enclosure : Proved bounds on Q, if they were asked for. They use neither solution.
     """
 
     primal: Solution
@@ -37,6 +39,7 @@ class DualityReport(Report):
     residuals: dict[str, float]
     hypotheses: Hypotheses
     instance: Instance = field(repr=False)
+    enclosure: Enclosure | None = None
 
     @property
     def gap(self) -> float:
@@ -57,6 +60,13 @@ class DualityReport(Report):
             return found
         if not self.relative_gap <= GAP_TOLERANCE:
             found.append("the two values differ")
+        if self.enclosure is not None:
+            found += [
+                f"the {k} value is outside the enclosure"
+                for k, s in solutions.items()
+                if max(self.enclosure.lower - s.value, s.value - self.enclosure.upper)
+                > GAP_TOLERANCE * max(1.0, abs(s.value))
+            ]
         found += [f"{k} fails" for k, x in self.residuals.items() if not x <= TOLERANCES[k]]
         return found + [
             "G and F are not conjugate"
@@ -81,6 +91,9 @@ class DualityReport(Report):
             for s in (self.primal, self.dual)
         ]
         rows.append(("gap", f"{self.gap:.2e}"))
+        if (proved := self.enclosure) is not None:
+            bounds = f"[{proved.lower!r}, {proved.upper!r}], width {proved.width:.1e}"
+            rows.append(("enclosure", bounds + (f" ({proved.reason})" if proved.reason else "")))
         rows += [(name, f"residual {x:.1e}") for name, x in self.residuals.items() if x == x]
         if self.primal.dropped:
             rows.append(("redundant moments", ", ".join(self.primal.dropped)))
@@ -96,14 +109,21 @@ def check_duality(
     normalize: bool = False,
     frequency_weights: ArrayLike | None = None,
     solver: str = "CLARABEL",
+    enclose: bool = False,
 ) -> DualityReport:
-    """Solve the primal from F and the dual from G, and compare them as Theorem 1 does."""
+    """Solve the primal from F and the dual from G, and compare them as Theorem 1 does.
+
+    With `enclose`, the report also holds rigorous bounds on Q, and both values must agree with
+    them. That needs G and F to be a conjugate pair.
+    """
     divergence = as_divergence(divergence)
     instance = Instance.of(U, normalize, frequency_weights)
+    enclosure = enclose_instance(instance, divergence) if enclose else None
     primal = solve_instance(instance, divergence, Method("primal", solver))
     dual = solve_instance(instance, divergence, Method("dual", solver))
     hypotheses = Hypotheses([*divergence.hypotheses, *_instance_hypotheses(primal, dual)])
-    return DualityReport(primal, dual, _residuals(instance, primal, dual), hypotheses, instance)
+    residuals = _residuals(instance, primal, dual)
+    return DualityReport(primal, dual, residuals, hypotheses, instance, enclosure)
 
 
 def _instance_hypotheses(primal: Solution, dual: Solution) -> list[Hypothesis]:

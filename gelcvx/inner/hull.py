@@ -4,20 +4,23 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import Array, named_matrix
-from gelcvx.checker.hull import Refusal, check_hull_claim
-from gelcvx.display import Report, block
+from gelcvx.arrays import Array
+from gelcvx.checker.document import accepts, save_claim
+from gelcvx.display import Report, Text, block
 from gelcvx.divergences.convex import Ends
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
+from gelcvx.files import PathLike
+from gelcvx.inner.explanation import combination, describe_separation
 from gelcvx.inner.instance import HULL, Instance
-from gelcvx.inner.rational import to_fractions, to_rational
+from gelcvx.inner.rational import to_fractions, to_text
 from gelcvx.inner.separation import box_witness, hull_witness
 from gelcvx.inner.solvers import require_memory, run_solver
 
@@ -65,26 +68,81 @@ class HullCertificate(Report):
 
     def claim(self) -> dict[str, Any]:
         """The verdict and its witness as plain data, in the form that the checker reads."""
-        counts = self.instance.counts
-        return {
-            "shape": list(self.instance.U.shape),
+        return constraint_claim(self.instance) | {
             "position": str(self.position),
-            "weight_domain": [None if math.isinf(end) else str(end) for end in self.weight_domain],
-            "normalize": self.instance.normalize,
-            "frequency_weights": [int(c) for c in counts] if counts.max() > 1 else None,
-            "redundant": {str(j): a for j, a in self.instance.basis.redundant.items()},
-            "multipliers": [str(to_rational(x)) for x in self.multipliers],
-            "raw_weights": [str(to_rational(x)) for x in self.raw_weights],
+            "weight_domain": [to_text(end) for end in self.weight_domain],
+            "multipliers": [to_text(x) for x in self.multipliers],
+            "raw_weights": [to_text(x) for x in self.raw_weights],
             "face": list(self.face),
         }
 
     def verify(self, U: ArrayLike) -> bool:
         """Whether the witness proves the position for U. Exact, and calls no solver."""
-        try:
-            check_hull_claim(self.claim(), named_matrix(U)[0])
-        except Refusal:
-            return False
-        return True
+        return accepts("hull", self.claim(), U)
+
+    def save(self, path: PathLike) -> None:
+        """Write a JSON file that `gelcvx verify` rechecks against the data."""
+        notes = {"solver_status": self.solver_status, "solver_position": self.solver_position}
+        save_claim(path, "hull", self.claim(), self.instance.U, self.instance.names, notes)
+
+    @cached_property
+    def conflict(self) -> "HullCertificate | None":
+        """The certificate of a minimal set of moments that conflict; None in the interior.
+
+        Those moments alone give the same position, and without any one of them they do not.
+        Their names are ``conflict.names``.
+        """
+        if self.position is Position.INTERIOR:
+            return None
+        instance = self.instance
+
+        def restricted(columns: list[int]) -> HullCertificate:
+            names = tuple(instance.names[j] for j in columns)
+            return certify(
+                replace(instance, U=instance.U[:, columns], names=names), self.weight_domain
+            )
+
+        def used(certificate: HullCertificate, columns: list[int]) -> list[int]:
+            lam = certificate.multipliers[instance.normalize :]
+            return [j for j, x in zip(columns, lam, strict=True) if x]
+
+        columns = used(self, list(range(len(instance.names))))
+        sizes = np.abs(instance.U).max(axis=0)
+        share = {
+            j: abs(self.multipliers[instance.normalize + j]) * Fraction(sizes[j]) for j in columns
+        }
+        # Drop the least used moments first, and in blocks: most of a wide U plays no part.
+        blocks = [sorted(columns, key=share.__getitem__)]
+        while blocks:
+            group = [j for j in blocks.pop() if j in columns]
+            rest = [j for j in columns if j not in group]
+            if group and rest and (found := restricted(rest)).position is self.position:
+                columns = used(found, rest)
+            elif len(group) > 1:
+                blocks += [group[len(group) // 2 :], group[: len(group) // 2]]
+        return restricted(columns)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the moments."""
+        return self.instance.names
+
+    def explain(self) -> Text:
+        """Why the position is what it is, in the names of the columns."""
+        if self.conflict is None:
+            lines = ["The moments do not conflict: weights strictly inside their domain meet them."]
+        else:
+            few, names = self.conflict, ", ".join(self.conflict.names)
+            if len(few.names) == 1:
+                lines = [f"The moment {names} fails by itself."]
+            else:
+                lines = [f"The moments {names} conflict, and each of them is needed for that."]
+            lines += describe_separation(
+                few.instance, few.multipliers, self.weight_domain, self.position == "boundary"
+            )
+        if self.dropped:
+            lines.append(f"Left out as redundant: {', '.join(self.dropped)}.")
+        return Text("\n".join(lines))
 
     def __str__(self) -> str:
         rows: list[tuple[str, object]] = []
@@ -97,14 +155,24 @@ class HullCertificate(Report):
             rows.append(("witness", "exact weights, strictly inside their domain"))
         else:
             names = ("1",) * self.instance.normalize + self.instance.names
-            terms = zip(self.multipliers, names, strict=True)
-            rows.append(("λ'U", " ".join(f"{float(a):+.6g}·{name}" for a, name in terms if a)))
+            rows.append(("λ'U", combination(self.multipliers, names)))
         if self.face:
             shown = ", ".join(map(str, self.face[:12])) + ", …" * (len(self.face) > 12)
             rows.append((f"face ({len(self.face)} rows)", shown))
         if self.dropped:
             rows.append(("redundant moments", ", ".join(self.dropped)))
         return block(f"Hull certificate: {self.position}", rows)
+
+
+def constraint_claim(instance: Instance) -> dict[str, Any]:
+    """The part of a claim that says which constraints it is about."""
+    counts = instance.counts
+    return {
+        "shape": list(instance.U.shape),
+        "normalize": instance.normalize,
+        "frequency_weights": [int(c) for c in counts] if counts.max() > 1 else None,
+        "redundant": {str(j): a for j, a in instance.basis.redundant.items()},
+    }
 
 
 def check_hull(

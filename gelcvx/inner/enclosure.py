@@ -1,0 +1,342 @@
+"""Rigorous bounds on Q: the dual at one λ, and the primal at exactly feasible weights."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from flint import arb, fmpq
+from numpy.typing import ArrayLike
+
+from gelcvx.arrays import Array
+from gelcvx.checker.constraints import inside
+from gelcvx.checker.document import accepts, save_claim
+from gelcvx.display import Report, block
+from gelcvx.divergences import balls
+from gelcvx.divergences.divergence import Divergence
+from gelcvx.divergences.family import as_divergence
+from gelcvx.divergences.symbolic import Number
+from gelcvx.files import PathLike
+from gelcvx.inner.hull import HullCertificate, Position, certify, constraint_claim
+from gelcvx.inner.instance import Instance
+from gelcvx.inner.pair import Pair, clip, margin
+from gelcvx.inner.rational import (
+    independent_columns,
+    on_grid,
+    to_column,
+    to_fractions,
+    to_matrix,
+    to_rational,
+    to_text,
+)
+from gelcvx.inner.refinement import Newton, System, pulled_inside
+from gelcvx.inner.solution import Solution, Status
+from gelcvx.inner.solve import Method, solve_instance
+
+_BITS = (128, 256, 512, 1024, 2048, 4096)
+
+
+@dataclass(frozen=True)
+class _Bounds:
+    """A dual point on the columns of X and a primal point, with the bounds that they give."""
+
+    lower: Number
+    upper: Number
+    lam: list[fmpq]
+    omega: list[fmpq]
+    maximisers: list[fmpq]
+    bits: int
+
+    @property
+    def width(self) -> float:
+        if self.lower == self.upper:
+            return 0.0
+        finite = isinstance(self.lower, Fraction) and isinstance(self.upper, Fraction)
+        return _rounded(self.upper - self.lower, 1) if finite else math.inf
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Enclosure(Report):
+    """Proved bounds on Q.
+
+    Attributes
+    ----------
+    position : Where the origin lies, exactly: "interior", "boundary" or "outside".
+    reason : Why Q is infinite, or why the bounds are wider than asked. Otherwise None.
+    certificate : The exact verdict on the hull, if one was needed.
+    """
+
+    position: Position
+    reason: str | None
+    divergence: Divergence
+    certificate: HullCertificate | None
+    instance: Instance = field(repr=False)
+    _bounds: _Bounds = field(repr=False)
+
+    @property
+    def exact_lower(self) -> Number:
+        """The lower bound as a Fraction, or inf."""
+        return self._bounds.lower
+
+    @property
+    def exact_upper(self) -> Number:
+        """The upper bound as a Fraction, or inf."""
+        return self._bounds.upper
+
+    @property
+    def lower(self) -> float:
+        """The lower bound, rounded down."""
+        return _rounded(self.exact_lower, -1)
+
+    @property
+    def upper(self) -> float:
+        """The upper bound, rounded up."""
+        return _rounded(self.exact_upper, 1)
+
+    @property
+    def width(self) -> float:
+        """The width before rounding, which bounds the duality gap. 0 if Q is infinite."""
+        return self._bounds.width
+
+    @cached_property
+    def multipliers(self) -> tuple[Fraction, ...]:
+        """The exact λ behind the lower bound, after μ if `normalize`; 0 for a dropped moment."""
+        lam = dict(zip(self.instance.columns, to_fractions(self._bounds.lam), strict=True))
+        count = self.instance.normalize + len(self.instance.names)
+        return tuple(lam.get(j, Fraction(0)) for j in range(count))
+
+    @cached_property
+    def raw_weights(self) -> tuple[Fraction, ...]:
+        """The exactly feasible weights behind the upper bound. Empty if Q is infinite."""
+        return to_fractions(self._bounds.omega)
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """The moments left out because others give them to rounding error."""
+        return self.instance.dropped
+
+    @cached_property
+    def covers_dropped(self) -> bool:
+        """Whether the upper bound also holds with those moments put back. The lower one does."""
+        if not self.dropped or self.exact_upper == math.inf:
+            return True
+        X, counts, target = self.instance.unreduced()
+        return not any(System(X, counts, to_matrix(target)).shortfall(self._bounds.omega).entries())
+
+    def claim(self) -> dict[str, Any]:
+        """The bounds and their witness as plain data, in the form that the checker reads."""
+        bounds, pair = self._bounds, Pair.of(self.divergence)
+        claim = constraint_claim(self.instance) | {
+            "lower": to_text(bounds.lower) or "inf",
+            "upper": to_text(bounds.upper) or "inf",
+            # The checker's plain formulas lose digits when γ is near 0 or −1.
+            "precision": 4 * bounds.bits + Fraction(pair.gamma or 0).denominator.bit_length(),
+            "divergence": pair.claim(bounds.maximisers, bounds.bits),
+            "multipliers": [to_text(x) for x in self.multipliers],
+            "raw_weights": [str(w) for w in bounds.omega],
+        }
+        if bounds.lower == math.inf and self.certificate is not None:
+            if pair.gamma is None:
+                raise ValueError(
+                    "a file can show Q to be infinite only for Cressie–Read. The evidence here "
+                    "is the hull certificate: use enclosure.certificate.save(path)"
+                )
+            claim["hull"] = self.certificate.claim()
+        return claim
+
+    def verify(self, U: ArrayLike) -> bool:
+        """Whether the checker confirms the bounds for U. It calls no solver."""
+        return accepts("enclosure", self.claim(), U)
+
+    def save(self, path: PathLike) -> None:
+        """Write a JSON file that `gelcvx verify` rechecks against the data."""
+        U, names = self.instance.U, self.instance.names
+        save_claim(path, "enclosure", self.claim(), U, names, {"divergence": self.divergence.name})
+
+    def __str__(self) -> str:
+        rows: list[tuple[str, object]] = [
+            ("lower", repr(self.lower)),
+            ("upper", repr(self.upper)),
+            ("width", f"{self.width:.1e}"),
+            ("position", self.position),
+        ]
+        if self.dropped:
+            scope = "the bounds hold with or without" if self.covers_dropped else "Q is without"
+            rows.append(("redundant moments", f"{', '.join(self.dropped)} ({scope} them)"))
+        if self.reason:
+            rows.append(("reason", self.reason))
+        return block(f"Enclosure of Q for {self.divergence.name}", rows)
+
+
+def enclose(
+    U: ArrayLike,
+    divergence: Divergence | str = "EL",
+    *,
+    normalize: bool = False,
+    frequency_weights: ArrayLike | None = None,
+    tolerance: float = 1e-20,
+    budget: float = 60.0,
+) -> Enclosure:
+    """Bound Q = min Σ F(ω_i) subject to Σ ω_i U_i = 0 from both sides, with no rounding error.
+
+    Parameters
+    ----------
+    U, normalize, frequency_weights : As for `solve`.
+    tolerance : The width to reach. The precision rises until it is reached.
+    budget : The seconds after which no further refinement starts.
+
+    The bounds are always valid. If they are wider than `tolerance`, the result's `reason` says why.
+    """
+    instance = Instance.of(U, normalize, frequency_weights)
+    return enclose_instance(instance, as_divergence(divergence), tolerance, budget)
+
+
+def enclose_instance(
+    instance: Instance, divergence: Divergence, tolerance: float = 1e-20, budget: float = 60.0
+) -> Enclosure:
+    for name, value in (("tolerance", tolerance), ("budget", budget)):
+        if not (isinstance(value, Real) and value > 0):
+            raise ValueError(f"{name} must be a positive number, not {value!r}")
+    deadline, pair = time.monotonic() + budget, Pair.of(divergence)
+    system = System(instance.X, instance.counts, _target(instance))
+    solution = solve_instance(instance, divergence, Method())
+    start = np.r_[[solution.mu] * instance.normalize, solution.multipliers][instance.columns]
+    best = _from_floats(system, pair, solution, start)
+    if best is not None and best.width <= tolerance:
+        return Enclosure(Position.INTERIOR, None, divergence, None, instance, best)
+
+    certificate = solution.certificate
+    if certificate is None or certificate.weight_domain != pair.F.domain:
+        certificate = certify(instance, pair.F.domain)
+    if reason := _why_infinite(instance, certificate, pair):
+        best = _Bounds(math.inf, math.inf, [fmpq(0)] * len(start), [], [], _BITS[0])
+        return Enclosure(certificate.position, reason, divergence, certificate, instance, best)
+    reason = f"{_BITS[-1]} bits were not enough; G or F may have a kink or a blunt end"
+    for found in _refined(system, pair, certificate, start, deadline):
+        if best is None or (found.width, -found.lower) < (best.width, -best.lower):
+            best = found
+        if best.width <= tolerance:
+            reason = None
+        elif certificate.position != "interior" and pair.defining == "G" and best.upper == math.inf:
+            reason = "some weights are at an end, where F is a limit that values of G cannot bound"
+        elif time.monotonic() > deadline:
+            reason = "the time budget ended before the bounds met the tolerance"
+        else:
+            continue
+        break
+    assert best is not None  # _refined always yields
+    return Enclosure(certificate.position, reason, divergence, certificate, instance, best)
+
+
+def _target(instance: Instance) -> Any:
+    target = to_matrix(instance.target)
+    if instance.normalize:  # a sum of floats would round beyond 2^53
+        target[0, 0] = sum(map(int, instance.counts.tolist()))
+    return target
+
+
+def _from_floats(system: System, pair: Pair, solution: Solution, lam: Array) -> _Bounds | None:
+    """The gap is of second order in the errors of λ and ω, so floats usually suffice."""
+    if solution.status is not Status.OPTIMAL or not np.isfinite(lam).all():
+        return None
+    with np.errstate(all="ignore"):
+        curvature = pair.G.jet(system.X @ lam)[2]
+    omega = clip(to_matrix(solution.raw_weights).entries(), pair.weight_ends, margin(_BITS[0]))
+    exact = system.corrected(omega, curvature)
+    if exact is None or not all(inside(w, *pair.weight_ends) for w in (min(exact), max(exact))):
+        return None
+    with balls.precision(_BITS[0] * (1 if pair.defining is None else 3)):
+        found = _evaluate(system, pair, to_matrix(lam).entries(), exact, _BITS[0])
+    return found if found.lower > -math.inf else None
+
+
+def _why_infinite(instance: Instance, certificate: HullCertificate, pair: Pair) -> str | None:
+    if certificate.position is Position.INTERIOR:
+        return None
+    if certificate.position is Position.OUTSIDE and (instance.normalize or pair.F.domain[0] != 0):
+        return "no weights in the domain of F meet the constraints"
+    pinned = set(certificate.raw_weights or [0])
+    for end, cost in zip(pair.F.domain, pair.F.end_values, strict=True):
+        if end in pinned and cost == math.inf:
+            return f"some weights must be {float(end):g}, where F is infinite"
+    return None
+
+
+def _refined(
+    system: System, pair: Pair, certificate: HullCertificate, start: Array, deadline: float
+) -> Iterator[_Bounds]:
+    """Bounds at ever higher precision. Off the interior, Newton's steps work on the face."""
+    (n, m), ends = system.X.shape, pair.weight_ends
+    anchor, ray = _anchor_and_ray(system, certificate)
+    face = [i for i in range(n) if inside(anchor[i], *ends)]
+    pinned = [fmpq(0) if inside(w, *ends) else w for w in anchor]
+    rows = to_matrix(system.X[face])
+    columns = independent_columns(rows.transpose() * rows)
+    rest = system.shortfall(pinned)
+    on_face = System(
+        system.X[np.ix_(face, columns)],
+        system.counts[face],
+        to_column([rest[j, 0] for j in columns]),
+    )
+    lam = to_matrix(np.nan_to_num(start[columns], posinf=0, neginf=0)).entries()
+    for bits in _BITS:
+        omega, whole = list(anchor), [x * (1 << bits) for x in ray]
+        with balls.precision(3 * bits):
+            if face:
+                lam, near, curvature = Newton(on_face, pair, bits, deadline).run(lam)
+                safe = [anchor[i] for i in face]
+                exact = on_face.corrected(clip(near, ends, margin(bits)), curvature) or safe
+                for i, w in zip(face, pulled_inside(exact, safe, ends), strict=True):
+                    omega[i] = w
+                for j, x in zip(columns, lam, strict=True):
+                    whole[j] += x
+            found = _evaluate(system, pair, whole, omega, bits)
+            if found.lower == -math.inf:  # λ = 0 always gives a bound
+                found = _evaluate(system, pair, [fmpq(0)] * m, omega, bits)
+        yield found
+
+
+def _anchor_and_ray(system: System, certificate: HullCertificate) -> tuple[list[fmpq], list[fmpq]]:
+    """Feasible weights, and a λ along which the dual tends to the cost of the pinned rows."""
+    anchor = [to_rational(w) for w in certificate.raw_weights] or [fmpq(0)] * len(system.X)
+    ray = [to_rational(certificate.multipliers[j]) for j in certificate.instance.columns]
+    if len(ray) < system.X.shape[1]:  # the certificate left out Σ ω = n, which rescaling meets
+        factor = system.target[0, 0] / sum(system.weighted(anchor))
+        anchor, ray = [factor * w for w in anchor], [fmpq(0), *ray]
+    if any(ray):
+        least = min(abs(v) for v in (system.rows * to_column(ray)).entries() if v)
+        ray = [x * fmpq(2) ** (least.q.bit_length() - least.p.bit_length()) for x in ray]
+    return anchor, ray
+
+
+def _evaluate(system: System, pair: Pair, lam: list[fmpq], omega: list[fmpq], bits: int) -> _Bounds:
+    column = to_column(lam)
+    G, F, maximisers = pair.bounds((system.rows * column).entries(), omega, bits)
+    dual = (column.transpose() * system.target)[0, 0] - sum(system.weighted(G), arb(0))
+    primal = sum(system.weighted(F), arb(0))
+    return _Bounds(_end(dual, -1, bits), _end(primal, 1, bits), lam, omega, maximisers, bits)
+
+
+def _end(x: arb, direction: int, bits: int) -> Number:
+    """An end of a ball, moved outward so that the checker's own rounding stays inside it."""
+    if not (x.is_finite() and abs(x) < arb(2) ** _BITS[-1]):
+        return direction * math.inf
+    end = on_grid(x.upper() if direction > 0 else x.lower(), bits)
+    return to_fractions([end + fmpq(2 * direction, 1 << bits)])[0]
+
+
+def _rounded(x: Number, direction: int) -> float:
+    """The nearest float under (−1) or over (+1) x."""
+    if isinstance(x, float):
+        return x
+    largest = Fraction(np.finfo(float).max)
+    near = float(max(-largest, min(x, largest)))
+    wrong_side = near < x if direction > 0 else near > x
+    return math.nextafter(near, direction * math.inf) if wrong_side else near
