@@ -36,12 +36,15 @@ def _cell(cell: Any, argument: str, position: tuple[int, ...], dtype: np.dtype[A
         return np.nan
     if dtype.kind != "O" and dtype.kind not in "US":
         raise TypeError(f"{argument} must hold real numbers, not {dtype}")
-    if isinstance(cell, str | bytes | complex) or not hasattr(cell, "__float__"):
-        place = ", ".join(
-            f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False)
-        )
-        raise TypeError(f"{argument} must hold numbers, but {place or 'it'} is {cell!r}")
-    return float(cell)
+    if not isinstance(cell, str | bytes | complex | np.complexfloating):
+        try:
+            return float(cell)
+        except OverflowError:
+            return np.inf if cell > 0 else -np.inf
+        except (TypeError, ValueError):
+            pass
+    place = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False))
+    raise TypeError(f"{argument} must hold numbers, but {place or 'it'} is {cell!r}")
 
 
 def as_matrix(values: ArrayLike, argument: str) -> Array:
@@ -58,7 +61,10 @@ def as_matrix(values: ArrayLike, argument: str) -> Array:
 
 def column_names(values: object, count: int, stem: str) -> tuple[str, ...]:
     """The column labels that `values` carries, or `stem` with a number."""
-    labels = getattr(values, "columns", None)
+    # An Arrow table's `columns` are its data.
+    labels = getattr(
+        values, "column_names" if hasattr(type(values), "column_names") else "columns", None
+    )
     if labels is None and count == 1 and getattr(values, "name", None):
         labels = [values.name]  # type: ignore[attr-defined]
     if labels is None:
@@ -100,4 +106,4 @@ def as_counts(values: ArrayLike | None, n: int) -> Array:
         raise ValueError(
             f"frequency_weights must be positive whole numbers, but row {row} is {counts[row]}"
         )
-    return np.ascontiguousarray(counts)
+    return counts.copy()  # results keep it, and must not change when the caller's array does

@@ -1,6 +1,8 @@
 """Read a user's CVXPY expression as a formula, and rewrite it on exact cones."""
 
 import math
+import re
+import warnings
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial, reduce
@@ -25,7 +27,8 @@ _REWRITES = """Usual rewrites:
   x * x                 cp.square(x)
   (sqrt(x) - 1)**2      x - 2 * cp.sqrt(x) + 1    (expand the square)
   log(1 + exp(x))       cp.logistic(x)
-  x * exp(x)            cp.xexp(x)
+  x * exp(x), x ≥ 0     cp.xexp(cp.pos(x))
+  cosh(x)               (cp.exp(x) + cp.exp(-x)) / 2
 Each term must be convex by itself, and a convex atom may take a convex argument only where it
 increases."""
 
@@ -62,6 +65,7 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "xexp": lambda u: u * sym.exp(u),
 }
 _NONNEGATIVE_ARGUMENTS = {"entr", "kl_div", "log", "rel_entr", "xexp"}
+_ATOMS = {*_FORMULAS, "Power", "PowerApprox", "HuberAtom", "HuberPerspectiveAtom"}
 
 
 def from_spelling(spelling: Spelling, side: str) -> Convex:
@@ -71,7 +75,9 @@ def from_spelling(spelling: Spelling, side: str) -> Convex:
         raise TypeError(f"{side} must be a function of a CVXPY expression, not {spelling!r}")
     x = cp.Variable(3, name=letter)
     try:
-        expression = spelling(x)
+        # CVXPY takes x * log(x) for a matrix product and warns; the DCP message says it better.
+        with warnings.catch_warnings(action="ignore"):
+            expression = spelling(x)
     except Exception as error:
         raise TypeError(
             f"{side} failed on a CVXPY vector; write it with CVXPY's elementwise atoms "
@@ -80,8 +86,11 @@ def from_spelling(spelling: Spelling, side: str) -> Convex:
     if not isinstance(expression, cp.Expression) or expression.is_constant():
         raise TypeError(f"{side} must return a CVXPY expression in {letter}, not {expression!r}")
     guards: list[Node] = []
-    _require_dcp(_exact_cones(expression, []), side)
-    formula = _read(_exact_cones(expression, []), x, guards, side)
+    expression = _exact_cones(expression, [])
+    _require_dcp(expression, side)
+    formula = _read(expression, x, guards, side)
+    if expression.shape != x.shape:
+        raise ValueError(f"{side} must keep the shape of {letter}, not make it {expression.shape}")
     domain = limits.domain_end(guards, centre, -1), limits.domain_end(guards, centre, 1)
     if not (domain[0] < centre < domain[1] and math.isfinite(limits.value_at(formula, centre))):
         raise ValueError(
@@ -107,6 +116,8 @@ def _exact_cones(expression: cp.Expression, constraints: list[cp.Constraint]) ->
     """CVXPY rounds exponents by default; use power cones, and state the domains they omit."""
     if not expression.args or not expression.variables():
         return expression
+    if (hinges := _as_hinges(expression)) is not None:
+        return _exact_cones(hinges, constraints)
     args = [_exact_cones(arg, constraints) for arg in expression.args]
     if not (isinstance(expression, Power) and isinstance(expression.p.value, np.ndarray | Real)):
         return expression.copy(args)
@@ -119,18 +130,53 @@ def _exact_cones(expression: cp.Expression, constraints: list[cp.Constraint]) ->
     return cp.power(base, int(p) if p.denominator == 1 else float(p), approx=False)
 
 
+def _as_hinges(expression: cp.Expression) -> cp.Expression | None:
+    """cp.log_normcdf(u) is −Σ max(a_j − b_j·u, 0)², built from matrices: write it elementwise."""
+    if type(expression).__name__ != "reshape":
+        return None
+    inner = expression.args[0]
+    while type(inner).__name__ != "reshape":
+        if not (varying := [arg for arg in inner.args if arg.variables()]):
+            return None
+        inner = varying[0]
+    (u,) = inner.args
+    if str(cp.log_normcdf(u)) != str(expression):
+        return None
+    lines = cp.log_normcdf(np.array([0.0, 1.0]))
+    while type(lines).__name__ != "maximum":
+        lines = lines.args[0]
+    return -sum(cp.square(cp.pos(at_0 + (at_1 - at_0) * u)) for at_0, at_1 in lines.args[0].value)
+
+
 def _require_dcp(expression: cp.Expression, side: str) -> None:
     if expression.is_convex():
         return
     if expression.is_concave():
-        raise ValueError(f"{side} = {expression} is concave; it must be convex. Is a sign missing?")
+        raise ValueError(
+            f"{side} = {_text(expression)} is concave; it must be convex. Is a sign missing?"
+        )
     while faulty := [arg for arg in expression.args if not arg.is_dcp()]:
         expression = faulty[0]
-    parts = ", ".join(f"{arg} is {arg.curvature.lower()}" for arg in expression.args)
+    if type(expression).__name__ != "MulExpression":
+        _require_known(expression, side)
+    parts = ", ".join(f"{_text(arg)} is {arg.curvature.lower()}" for arg in expression.args)
     raise ValueError(
-        f"{side} does not follow CVXPY's DCP rules at `{expression}` (the atom "
+        f"{side} does not follow CVXPY's DCP rules at `{_text(expression)}` (the atom "
         f"{type(expression).__name__}; {parts}).\n{_REWRITES}"
     )
+
+
+def _text(expression: cp.Expression) -> str:
+    """The expression much as the user wrote it."""
+    return re.sub(r"Promote\((.*?), \(3,\)\)", r"\1", str(expression)).replace(" @ ", " * ")
+
+
+def _require_known(atom: cp.Expression, side: str) -> None:
+    if (name := type(atom).__name__) not in _ATOMS:
+        raise ValueError(
+            f"{side} uses the atom `{name}`, which is not an elementwise convex or concave "
+            f"atom. Write {side} for one number; gelcvx sums it over the rows."
+        )
 
 
 def _constant(expression: cp.Expression, side: str) -> Fraction:
@@ -150,13 +196,11 @@ def _read(expression: cp.Expression, x: cp.Variable, guards: list[Node], side: s
         return X
     if not expression.variables():
         return sym.lift(_constant(expression, side))
-    name = type(expression).__name__
-    if name not in {*_FORMULAS, "Power", "HuberAtom"}:
-        raise ValueError(
-            f"{side} uses the atom `{name}`, which is not an elementwise convex or concave "
-            f"atom. Write {side} for one number; gelcvx sums it over the rows."
-        )
-    args = [_read(arg, x, guards, side) for arg in expression.args]
+    _require_known(expression, side)
+    name, args = type(expression).__name__, [_read(a, x, guards, side) for a in expression.args]
+    if name == "HuberPerspectiveAtom":
+        guards.append(args[1])
+        return _huber(args[0] / args[1], _constant(expression.M, side)) * args[1]
     if name == "HuberAtom":
         return _huber(args[0], _constant(expression.M, side))
     if name == "Power":

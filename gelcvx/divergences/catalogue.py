@@ -11,7 +11,7 @@ import cvxpy as cp
 from gelcvx.arrays import Array
 from gelcvx.divergences.convex import Convex, Stated, Term, combine
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.divergences.family import CUE, as_divergence
+from gelcvx.divergences.family import CUE, as_divergence, as_divergences
 
 
 @cache
@@ -44,9 +44,7 @@ def mixture(
     divergences: Sequence[Divergence | str], shares: Sequence[float] | None = None
 ) -> Divergence:
     """F = Σ share_j·F_j. The shares are positive and sum to 1; by default they are equal."""
-    members = [as_divergence(divergence) for divergence in divergences]
-    if not members:
-        raise ValueError("divergences is empty")
+    members = as_divergences(divergences)
     shares = [1 / len(members)] * len(members) if shares is None else list(shares)
     if len(shares) != len(members) or min(shares) <= 0 or not math.isclose(sum(shares), 1):
         raise ValueError(f"shares must be {len(members)} positive numbers that sum to 1: {shares}")

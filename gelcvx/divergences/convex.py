@@ -49,10 +49,23 @@ class Convex:
     @cached_property
     def slopes(self) -> Ends:
         """The limits of φ' at the ends of the domain."""
+        if self.known_slopes is not None:
+            return self.known_slopes
+        if self.source is not None:
+            return self.source.curved_part
         low, high = (
             limits.limit(self.formulas[1], end, side, trend=side)
             for side, end in zip((-1, 1), self.domain, strict=True)
-        ) if self.known_slopes is None else self.known_slopes  # fmt: skip
+        )
+        return low, high
+
+    @cached_property
+    def curved_part(self) -> Ends:
+        """The domain, less any infinite tail on which φ is linear."""
+        low, high = (
+            limits.tail_start(*self.formulas[1:3], side) if math.isinf(end) else end
+            for side, end in zip((-1, 1), self.domain, strict=True)
+        )
         return low, high
 
     @cached_property
@@ -118,7 +131,6 @@ class Convex:
             (domain[0], domain[1]),
             sym.exact(limits.value_at(self.formulas[1], self.centre)),
             partial(_support_total, self),
-            known_slopes=self.domain,
             source=self,
         )
 

@@ -1,7 +1,7 @@
 """The Cressie–Read family. Each member states G and F separately, as formulas and in CVXPY."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import lru_cache
 from numbers import Real
@@ -108,3 +108,12 @@ def as_divergence(divergence: Divergence | str) -> Divergence:
     raise (ValueError if isinstance(divergence, str) else TypeError)(
         f"unknown divergence {divergence!r}: give 'EL', 'ET', 'Hellinger', 'CUE' or a Divergence"
     )
+
+
+def as_divergences(divergences: Iterable[Divergence | str] | Divergence) -> list[Divergence]:
+    """Accept several divergences, or one by itself."""
+    if isinstance(divergences, Divergence | str):
+        return [as_divergence(divergences)]
+    if not (members := [as_divergence(divergence) for divergence in divergences]):
+        raise ValueError("divergences is empty")
+    return members

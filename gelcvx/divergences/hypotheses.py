@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 from scipy.optimize import bisect
@@ -10,8 +9,8 @@ from scipy.optimize import bisect
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
 from gelcvx.divergences import balls, limits
-from gelcvx.divergences.convex import Convex
-from gelcvx.divergences.symbolic import walk
+from gelcvx.divergences.convex import Convex, Ends
+from gelcvx.divergences.symbolic import Node, X, split, walk
 from gelcvx.divergences.tape import Tape
 
 _TOLERANCE = 1e-8
@@ -57,11 +56,11 @@ class Hypotheses(Report, tuple[Hypothesis, ...]):
 def check_hypotheses(G: Convex, F: Convex) -> Hypotheses:
     """Check G. Where G was derived from F, check the equivalent property of F."""
     if G.source is None:
-        flat, kink, blunt = _flat(G), _kink(G), _blunt_end(G)
+        flat, kink, blunt = _flat(G, G.domain), _kink(G), _blunt_end(G)
     else:
         flat = _to_v(F, _kink(F) or _blunt_end(F), "so G is linear on an interval")
-        kink = _to_v(F, _flat(F), "so G has a kink")
-        blunt = _to_v(F, _linear_tail(F), "so g stays finite at an end of V")
+        kink = _to_v(F, _flat(F, F.curved_part), "so G has a kink")
+        blunt = _to_v(F, _linear_tail(F), "so g stays finite where V ends")
     found = [
         Hypothesis("closed convex", True, "DCP", "G or its conjugate follows the DCP rules"),
         _verdict("normalisation", _abnormal(G), "G(0) = 0, g(0) = 1 and g'(0) = 1"),
@@ -116,9 +115,10 @@ def _abnormal(G: Convex) -> _Fault:
     return None
 
 
-def _flat(function: Convex) -> _Fault:
+def _flat(function: Convex, within: Ends) -> _Fault:
     """The point nearest the centre that has no curvature around it."""
     x = _grid(function)
+    x = x[(x > float(within[0])) & (x < float(within[1]))]
     suspects = x[function.jet(x)[2] <= 1e-13]
     with balls.precision(128):  # in balls, because the curvature can underflow in floats
         for point in sorted(suspects, key=lambda p: abs(p - float(function.centre))):
@@ -146,12 +146,22 @@ def _kink(function: Convex) -> _Fault:
             )
             offsets = (1 + abs(point)) * np.array([-1e-13, 1e-13, -1e-9, 1e-9])
             left, right, far_left, far_right = function.jet(point + offsets)[1]
-            if right - left > max(1e-7 * (1 + abs(left)), 0.9 * (far_right - far_left)):
+            steep = right - left > max(1e-7 * (1 + abs(left)), 0.9 * (far_right - far_left))
+            if steep and not _closes_up(function, switch.args[0]):
                 name, letter = _letters(function)
                 point = round(point, 12) + 0.0
                 jump = f"its slope jumps from {left:.6g} to {right:.6g}"
                 return point, f"{name} has a kink at {letter} = {point:.6g}: {jump}"
     return None
+
+
+def _closes_up(function: Convex, condition: Node) -> bool:
+    """Whether the slope is continuous where an affine condition is 0: x^0.001 only seems to jump."""
+    inner, a, b = split(condition)
+    if inner is not X or any(node.op == "root" for node in walk(function.formulas[1])):
+        return False
+    left, right = (limits.limit(function.formulas[1], -b / a, side, side) for side in (1, -1))
+    return abs(right - left) <= _TOLERANCE
 
 
 def _blunt_end(function: Convex) -> _Fault:
@@ -164,10 +174,9 @@ def _blunt_end(function: Convex) -> _Fault:
 
 
 def _linear_tail(F: Convex) -> _Fault:
-    for side, end in zip((-1, 1), F.domain, strict=True):
-        far = side * Fraction(10**6)
-        if math.isinf(end) and limits.value_at(F.formulas[2], far) == 0:
-            return float(far), "F is linear far out"
+    for start, end in zip(F.curved_part, F.domain, strict=True):
+        if start != end:
+            return float(start), f"F is linear beyond ω = {float(start):.6g}"
     return None
 
 

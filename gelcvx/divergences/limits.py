@@ -1,7 +1,7 @@
 """Where a formula's domain ends, and what it tends to there."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from flint import arb
@@ -16,7 +16,7 @@ _PROBES = (160, 320, 480)  # binary orders of magnitude at which a limit is samp
 def value_at(formula: Node, x: Number) -> float:
     """The formula at one exact point, free of rounding; NaN where it is undefined."""
     with balls.precision(_BITS):
-        (value,) = balls.evaluate(formula, [balls.ball(x)])
+        value = _ball_at(formula, x)
         return float(value) if value.is_finite() else math.nan
 
 
@@ -30,18 +30,32 @@ def _guard_end(guard: Node, centre: Fraction, side: int) -> Number:
     inner, a, b = split(guard)
     if inner is X:
         return -b / a if a * side < 0 else side * math.inf
-    inside, outside = centre, centre + side * Fraction(2) ** _PROBES[0]
     with balls.precision(_BITS):
+        return _last(lambda x: _ball_at(guard, x) >= 0, centre, side)
 
-        def holds(x: Fraction) -> bool:
-            (value,) = balls.evaluate(guard, [balls.ball(x)])
-            return bool(value >= 0)
 
-        if holds(outside):
+def tail_start(slope: Node, curvature: Node, side: int) -> Number:
+    """Where a convex function turns linear for good on one `side`; infinite if it never does."""
+    far = side * Fraction(2) ** _PROBES[0]
+    with balls.precision(_BITS):
+        if not _ball_at(curvature, far).is_zero():
             return side * math.inf
-        for _ in range(_PROBES[0] + _PROBES[-1] + 100):
-            middle = (inside + outside) / 2
-            inside, outside = (middle, outside) if holds(middle) else (inside, middle)
+        final = _ball_at(slope, far)
+        return _last(lambda x: not _ball_at(slope, x).overlaps(final), -far, side)
+
+
+def _ball_at(formula: Node, x: Number) -> arb:
+    return balls.evaluate(formula, [balls.ball(x)])[0]
+
+
+def _last(holds: Callable[[Fraction], bool], inside: Fraction, side: int) -> Number:
+    """The end, on one `side` of `inside`, of the interval where a property holds."""
+    outside = side * Fraction(2) ** _PROBES[0]
+    if holds(outside):
+        return side * math.inf
+    for _ in range(_PROBES[0] + _PROBES[-1] + 100):
+        middle = (inside + outside) / 2
+        inside, outside = (middle, outside) if holds(middle) else (inside, middle)
     simple = inside.limit_denominator(2**64)
     return simple if abs(simple - inside) <= abs(outside - inside) else inside
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from gelcvx.arrays import Array
 
+#: Errors in Q are measured against Q, or against this when Q is smaller.
+SMALL_VALUE = 1e-2
+
 
 @dataclass(frozen=True)
 class Attempt:

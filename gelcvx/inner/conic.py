@@ -1,23 +1,22 @@
 """Solve one of the two programs with a conic solver, and check its answer."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from gelcvx.arrays import NONE, Array
+from gelcvx.arrays import Array
 from gelcvx.divergences.convex import Convex
 from gelcvx.inner import programs
-from gelcvx.inner.attempt import Attempt
-from gelcvx.inner.linear_algebra import cholesky, cholesky_solve, products, transposed
-from gelcvx.inner.newton import correct
+from gelcvx.inner.attempt import SMALL_VALUE, Attempt
+from gelcvx.inner.bracket import upper_bound
 from gelcvx.inner.solvers import require_memory, run_solver
 
-#: The most that an "optimal" value may be off, relative to max(|Q|, _SMALL_VALUE).
+#: The most that an "optimal" value may be off, relative to max(|Q|, SMALL_VALUE).
 ACCURACY = 4e-7
-_SMALL_VALUE = 1e-2
+#: Below this, no setting of the solver gives Q to that relative accuracy.
+_NEGLIGIBLE = 1e-6
 
 
 def solve_program(
@@ -28,13 +27,38 @@ def solve_program(
     X is whitened. The answers are the solver's own: nothing here polishes them.
     """
     require_memory(*X.shape)
-    shares = counts / counts.mean()
-    for settings in _settings(solver, len(X)):
-        problem = getattr(programs, program)(X, side, shares, target / counts.mean())
+    runs = _runs(program, X, side, counts, target, solver)
+    for run in runs:
+        attempt, error = run
+        if attempt.accurate and _NEGLIGIBLE < abs(attempt.value) < error / ACCURACY:
+            attempt, _ = min(run, next(runs, run), key=lambda pair: pair[1])
+        yield attempt
+
+
+def _runs(
+    program: str, X: Array, side: Convex, counts: Array, target: Array, solver: str
+) -> Iterator[tuple[Attempt, float]]:
+    """Each solve's answer, with a bound on the error of its value."""
+    shares, goal = counts / counts.mean(), target / counts.mean()
+    G, F = (side.conjugate, side) if program == "primal" else (side, side.conjugate)
+    schedule = _settings(solver, len(X))
+    for settings in schedule:
+        problem = getattr(programs, program)(X, side, shares, goal)
         status = run_solver(problem, solver, **settings)
-        with np.errstate(all="ignore"):
-            attempt = _read(program, problem, X, side, counts, target)
-        yield replace(attempt, solver_status=status)
+        if program == "primal":
+            omega, lam = problem.var_dict["omega"].value, problem.constraints[0].dual_value
+            lam = None if lam is None else -lam
+        else:
+            omega, lam = None, problem.var_dict["lam"].value
+        yield _check(program, status, X, G, F, counts, target, lam, omega)
+    if program == "dual":
+        # Where g jumps or is very steep, λ does not give the weights. The multipliers of v = Xλ do.
+        lam, v = cp.Variable(X.shape[1]), cp.Variable(len(X))
+        (total, domain), link = G.total(v, shares), X @ lam == v
+        problem = cp.Problem(cp.Minimize(total - goal @ lam), [link, *domain])
+        status = run_solver(problem, solver, **schedule[:2][-1])
+        omega = None if link.dual_value is None else link.dual_value / shares
+        yield _check(program, status, X, G, F, counts, target, lam.value, omega)
 
 
 def _settings(solver: str, n: int) -> list[dict[str, Any]]:
@@ -62,38 +86,26 @@ def _settings(solver: str, n: int) -> list[dict[str, Any]]:
     ]
 
 
-def _read(
-    program: str, problem: cp.Problem, X: Array, side: Convex, counts: Array, target: Array
-) -> Attempt:
+@np.errstate(all="ignore")
+def _check(
+    program: str, status: str, X: Array, G: Convex, F: Convex, counts: Array, target: Array,
+    point: Array | None, omega: Array | None,
+) -> tuple[Attempt, float]:  # fmt: skip
     """Recompute the value, and bracket Q using only the side that the program itself used."""
-    G, F = (side.conjugate, side) if program == "primal" else (side, side.conjugate)
-    point = problem.var_dict["omega" if program == "primal" else "lam"].value
-    if point is None or not np.isfinite(point).all():
-        return Attempt(np.nan, target * np.nan, counts * np.nan, "", False, False)
-    lam = -problem.constraints[0].dual_value if program == "primal" else point
-    level, omega, curvature = G.jet(X @ lam)
-    value = lower = float(target @ lam - counts @ level)
-    if program == "primal":
-        low, high = G.slope_range
-        omega = np.clip(point, low, high)
-        value = float(counts @ F.level(omega)[0])
-    feasible, interior = _feasible_weights(X, G, counts, target, omega, curvature)
-    upper = float(counts @ F.level(feasible)[0])
-    error = max(abs(value - lower), abs(value - upper)) if np.isfinite(lower + upper) else np.inf
-    accurate = np.isfinite(value) and error <= ACCURACY * max(abs(value), _SMALL_VALUE)
-    return Attempt(value, lam, omega, "", bool(accurate), interior)
-
-
-def _feasible_weights(
-    X: Array, G: Convex, counts: Array, target: Array, omega: Array, curvature: Array
-) -> tuple[Array, bool]:
-    """Nearby weights that meet the constraint, and whether they show strict feasibility."""
-    low, high = G.slope_range
-    XT, moved = transposed(X), omega.copy()
-    mobility = np.fmin(curvature, 100 * np.minimum(omega - low, high - omega))
-    H, step = products(XT, XT, counts * mobility), XT @ (counts * omega) - target
-    sound = cholesky(H)
-    cholesky_solve(H, step)
-    inside = correct(XT, NONE, step, mobility, low, high, moved)
-    missed = np.abs(XT @ (counts * moved) - target).max() > 1e-12 * (counts @ np.abs(omega))
-    return moved * np.nan if missed else moved, sound and inside and not missed
+    if point is None or not all(np.isfinite(x).all() for x in (point, omega) if x is not None):
+        return Attempt(np.nan, target * np.nan, counts * np.nan, status, False, False), np.inf
+    for shrink in (0.0, 1e-11, 1e-9, 1e-7):  # the solver can overstep an end of G's domain
+        lam = point * (1 - shrink)
+        level, slope, curvature = G.jet(X @ lam)
+        if np.isfinite(lower := float(target @ lam - counts @ level)):
+            break
+    omega = slope if omega is None else np.clip(omega, *map(float, F.domain))
+    value = float(counts @ F.level(omega)[0]) if program == "primal" else lower
+    upper, feasible, interior = upper_bound(X, F, counts, target, omega, curvature)
+    error = max(abs(value - lower), abs(value - upper))
+    # A right value is not enough: the weights that go with it must nearly meet the constraint.
+    near = np.all(np.abs(feasible - omega) <= 1e-2 * (1 + np.abs(omega)))
+    if not (near and np.isfinite(lower + upper + value)):
+        error = np.inf
+    accurate = error < ACCURACY * max(abs(value), SMALL_VALUE * counts.mean())
+    return Attempt(value, lam, omega, status, bool(accurate), interior), error

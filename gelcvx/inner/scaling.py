@@ -44,17 +44,34 @@ def find_basis(U: Array) -> Basis:
         inverse, _ = lapack.dtrtri(R)
         if (condition := np.abs(inverse).max()) < 1e3:
             return Basis(list(range(m)), inverse * (np.sqrt(n) / norms[:, None]), {}, condition)
-    sizes = np.maximum(U.max(axis=0), -U.min(axis=0))
-    sizes[sizes == 0] = 1.0
-    kept, redundant = _independent(U, sizes)
+    kept, redundant = _independent(U, _sizes(U))
     if not kept:
         return Basis([], np.empty((0, 0)), redundant, 1.0)
-    R = _triangle(U, sizes, kept, balance_rows=False)
+    whitener, condition = whiten_by_qr(U, kept)
+    return Basis(kept, whitener, redundant, condition)
+
+
+def whiten_by_qr(U: Array, columns: list[int]) -> tuple[Array, float]:
+    """A whitener of those columns, and their condition number, which stops at about 1e16."""
+    sizes = _sizes(U)
+    R = _triangle(U, sizes, columns, balance_rows=False)
     diagonal = np.maximum(np.abs(R.diagonal()), 1e-16 * np.abs(R).max(axis=0))
     np.fill_diagonal(R, np.copysign(diagonal, R.diagonal()))
-    inverse = solve_triangular(R, np.eye(len(kept)))
-    condition = float(np.abs(inverse).max() * np.abs(R).max())
-    return Basis(kept, inverse * (np.sqrt(n) / sizes[kept, None]), redundant, condition)
+    inverse = solve_triangular(R, np.eye(len(columns)))
+    with np.errstate(all="ignore"):
+        whitener = inverse * (np.sqrt(len(U)) / sizes[columns, None])
+    if not np.isfinite(whitener).all():
+        j = min(columns, key=sizes.__getitem__)
+        raise ValueError(
+            f"column {j} is at most {sizes[j]:.1e} in size, so its multiplier would overflow. "
+            "Rescale it: that does not change Q."
+        )
+    return whitener, float(np.abs(inverse).max() * np.abs(R).max())
+
+
+def _sizes(U: Array) -> Array:
+    sizes = np.maximum(U.max(axis=0), -U.min(axis=0))
+    return np.where(sizes == 0, 1.0, sizes)
 
 
 def _triangle(U: Array, sizes: Array, columns: list[int], *, balance_rows: bool) -> Array:

@@ -74,7 +74,9 @@ class Solution(Report):
         """ω_i / Σ ω_j, times the row's frequency weight. NaN if the weights sum to 0."""
         mass = self.counts * self.raw_weights
         total = mass.sum()
-        return mass / (total if abs(total) > 1e-13 * len(mass) or mass.min() > 0 else np.nan)
+        # Signed weights have rounding errors of a fixed size, however small their sum.
+        noise = 1e-13 * self.counts.sum() if self.divergence.allows_negative_weights else 0.0
+        return mass / (total if abs(total) > noise else np.nan)
 
     @property
     def constrained_weights(self) -> Array:

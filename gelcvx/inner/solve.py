@@ -16,9 +16,9 @@ from gelcvx.inner.hull import HullCertificate, Position, certify
 from gelcvx.inner.instance import HULL, Instance
 from gelcvx.inner.linear_algebra import transposed
 from gelcvx.inner.newton import CONVERGED, SEPARATED, ascend
-from gelcvx.inner.rebased import as_attempt, solve_rebased
-from gelcvx.inner.scaling import find_basis
+from gelcvx.inner.rebased import as_attempt, solve_rebased, whiten
 from gelcvx.inner.solution import Solution, Status
+from gelcvx.inner.solvers import solver_name
 
 METHODS = ("newton", "primal", "dual")
 
@@ -35,6 +35,8 @@ class Method:
             raise ValueError(f"method must be 'newton', 'primal' or 'dual', not {self.name!r}")
         if self.name == "newton" and self.solver is not None:
             raise ValueError("solver applies to method='primal' and 'dual', not to 'newton'")
+        if self.solver is not None:
+            solver_name(self.solver)
 
     def sides(self, divergence: Divergence) -> tuple[Convex, Convex]:
         """(G, F) as this method sees them: the side that it uses, and that side's conjugate."""
@@ -47,18 +49,21 @@ class Method:
     ) -> Iterator[Attempt]:
         """Ever more careful attempts; the caller stops when it has seen enough."""
         G, F = self.sides(divergence)
-        T = find_basis(X).lift if X.size else np.empty((X.shape[1], 0))
-        if not T.size:
+        if not X.any():
             level, omega, _ = G.jet(np.zeros(len(X)))
-            yield Attempt(0.0 - counts @ level, np.zeros(len(T)), omega, "not needed", True, True)
-        elif self.name == "newton":
-            ascent = ascend(T.T @ X.T, G, counts=counts, target=T.T @ target)
-            yield as_attempt(ascent, T @ ascent.lam)
-            yield from solve_rebased(X, T, G, counts, target)
+            lam = np.zeros(X.shape[1])
+            yield Attempt(0.0 - counts @ level, lam, omega, "not needed", True, True)
+            return
+        white = whiten(X)
+        Y, goal = white.Y, white.T.T @ target
+        if self.name == "newton":
+            ascent = ascend(transposed(Y), G, counts=counts, target=goal)
+            yield white.restore(as_attempt(ascent, ascent.lam), F, counts)
+            yield from solve_rebased(X, white.basis, G, counts, target)
         else:
             side, solver = F if self.name == "primal" else G, self.solver or "CLARABEL"
-            for attempt in solve_program(self.name, X @ T, side, counts, T.T @ target, solver):
-                yield replace(attempt, lam=T @ attempt.lam)
+            for attempt in solve_program(self.name, Y, side, counts, goal, solver):
+                yield white.restore(attempt, F, counts)
 
 
 def solve(
@@ -122,15 +127,10 @@ def solve_instance(
         attempt = next(attempts)
     else:
         attempt = Attempt(np.nan, hint, counts * np.nan, "separated", False, False)
-    certificate, F = None, method.sides(divergence)[1]
-    # If the constant is a combination of the moments, a method drops it and solves too little.
-    if not attempt.interior or (instance.normalize and find_basis(X).redundant):
-        certificate = certify(instance, F.domain, attempt.lam)
-        attempt = replace(attempt, accurate=attempt.accurate and not attempt.interior)
+    domain = method.sides(divergence)[1].domain
+    certificate = None if attempt.interior else certify(instance, domain, attempt.lam)
     if certificate is None or certificate.position is Position.INTERIOR:
         attempt, status = _first_accurate(attempt, attempts), Status.OPTIMAL
-        if instance.normalize and find_basis(X).redundant:
-            attempt = replace(attempt, accurate=False)
     else:
         limit = _limit(instance, certificate, divergence, method)
         attempt = replace(limit, solver_status=attempt.solver_status)
@@ -138,7 +138,8 @@ def solve_instance(
         status = Status.ON_BOUNDARY if on_boundary else Status.OUTSIDE_HULL
     if not attempt.accurate:
         status = Status.FAILED if np.isnan(attempt.omega).any() else Status.INACCURATE
-    lam = np.full(instance.normalize + len(instance.names), 0 * attempt.lam.sum())
+    unused = np.nan if np.isnan(attempt.lam).any() else 0.0
+    lam = np.full(instance.normalize + len(instance.names), unused)
     lam[instance.columns] = attempt.lam
     return Solution(
         status, float(attempt.value), lam[instance.normalize :], attempt.omega,

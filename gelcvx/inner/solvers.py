@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 import psutil
 
 _BYTES_PER_ENTRY, _BYTES_PER_ROW = 300, 4000  # peak use of CVXPY and Clarabel together
@@ -28,11 +27,17 @@ def _installed() -> list[str]:
     return cp.installed_solvers()
 
 
-def run_solver(problem: cp.Problem, solver: str, **settings: Any) -> str:
-    """Solve, fill in the variables' values if there are any, and return the status."""
+def solver_name(solver: str) -> str:
+    """CVXPY's name for an installed solver, given in any letter case."""
     name = str(solver).upper()
     if name != cp.CLARABEL and name not in _installed():
         raise ValueError(f"solver must be one of {', '.join(_installed())}, not {solver!r}")
+    return name
+
+
+def run_solver(problem: cp.Problem, solver: str, **settings: Any) -> str:
+    """Solve, fill in the variables' values if there are any, and return the status."""
+    name = solver_name(solver)
     try:
         data, chain, inverse = problem.get_problem_data(name, solver_opts=settings)
     except cp.SolverError as error:
@@ -42,7 +47,10 @@ def run_solver(problem: cp.Problem, solver: str, **settings: Any) -> str:
         solution = chain.invert(chain.solve_via_data(problem, data, solver_opts=settings), inverse)
     except cp.SolverError:
         return cp.SOLVER_ERROR
-    if solution.status != cp.SOLVER_ERROR:
-        with np.errstate(all="ignore"):
-            problem.unpack(solution)
+    # Problem.unpack would also evaluate the objective: for a derived side, a second solve.
+    for variable in problem.variables():
+        variable.save_value((solution.primal_vars or {}).get(variable.id))
+    for constraint in problem.constraints:
+        if (multiplier := (solution.dual_vars or {}).get(constraint.id)) is not None:
+            constraint.save_dual_value(multiplier)
     return str(solution.status)
