@@ -228,3 +228,23 @@ def test_a_lambda_reaches_a_worker_process():
     mine = redefined(0, "F")
     (solution,) = joblib.Parallel(n_jobs=2)([joblib.delayed(gc.solve)(U, mine, method="dual")])
     assert solution.value == pytest.approx(gc.solve(U, "ET").value, rel=1e-6)
+
+
+@pytest.mark.parametrize("side", "GF")
+@pytest.mark.parametrize("gamma", [-1, -0.5, 0, 1, 2 / 3])
+def test_a_redefined_member_gives_the_same_mroz_fit(gamma, side):
+    formula = "lwage ~ 1 + exper + expersq + [educ ~ motheduc + fatheduc + huseduc]"
+    model = gc.IVModel.from_formula(formula, gc.datasets.mroz())
+    mine, expected = model.fit(redefined(gamma, side)), model.fit(gc.cressie_read(gamma))
+    assert mine.statistic == pytest.approx(expected.statistic, rel=1e-9)
+    assert ((mine.params - expected.params).abs() < 1e-6 * expected.std_errors).all()
+
+
+def test_a_fit_whose_statistic_would_not_be_chi_squared_is_refused():
+    model = gc.IVModel.from_formula("lwage ~ 1 + [educ ~ motheduc + fatheduc]", gc.datasets.mroz())
+    raw = gc.Divergence("raw", G=cp.exp)
+    with pytest.raises(ValueError, match=r"G\(0\) = 1, not 0"):
+        model.fit(raw)
+    assert model.fit(raw.normalized()).statistic == pytest.approx(model.fit("ET").statistic)
+    with pytest.raises(ValueError, match="not a conjugate pair"):
+        model.fit(gc.Divergence("wrong", G=SPELLINGS[-1][0], F=SPELLINGS[0][1]))

@@ -47,7 +47,7 @@ def _huber(u: Node, M: Fraction) -> Node:
 
 
 _FORMULAS: dict[str, Callable[..., Node]] = {
-    "AddExpression": lambda *args: sum(args),
+    "AddExpression": lambda *args: sum(args, sym.lift(0)),
     "NegExpression": lambda u: -u,
     "multiply": lambda u, w: u * w,
     "DivExpression": lambda u, w: u / w,

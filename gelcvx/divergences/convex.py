@@ -127,7 +127,12 @@ class Convex:
                 at_end = limits.limit(X * end_slope - self.formulas[0], end, side, trend=1)
                 value = sym.select((end_slope - X) * side, value, at_end)
         return Convex(
-            (value, x, *(sym.select(stuck, 0, f) for f in (1 / curvature, -third / curvature**3))),
+            (
+                value,
+                x,
+                sym.select(stuck, 0, 1 / curvature),
+                sym.select(stuck, 0, -third / curvature**3),
+            ),
             (domain[0], domain[1]),
             sym.exact(limits.value_at(self.formulas[1], self.centre)),
             partial(_support_total, self),
@@ -205,7 +210,8 @@ def _slope_at(function: Convex, j: int, x: Number) -> Number:
 def _combined_total(
     terms: Sequence[Term], slope: float, constant: float, x: cp.Expression, counts: Array
 ) -> Stated:
-    total, constraints = slope * (counts @ x) + constant * counts.sum(), []
+    total = slope * (counts @ x) + constant * counts.sum()
+    constraints: list[cp.Constraint] = []
     for term in terms:
         part, more = term.function.total(float(term.stretch) * x + float(term.shift), counts)
         total, constraints = total + float(term.weight) * part, constraints + more

@@ -156,12 +156,12 @@ def _kink(function: Convex) -> _Fault:
 
 
 def _closes_up(function: Convex, condition: Node) -> bool:
-    """Whether the slope is continuous where an affine condition is 0: x^0.001 only seems to jump."""
+    """Whether the slope is continuous where `condition` is 0: x^0.001 only seems to jump."""
     inner, a, b = split(condition)
     if inner is not X or any(node.op == "root" for node in walk(function.formulas[1])):
         return False
     left, right = (limits.limit(function.formulas[1], -b / a, side, side) for side in (1, -1))
-    return abs(right - left) <= _TOLERANCE
+    return abs(float(right - left)) <= _TOLERANCE
 
 
 def _blunt_end(function: Convex) -> _Fault:

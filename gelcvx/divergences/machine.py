@@ -50,7 +50,7 @@ def _log(x: float, plus: float) -> float:
     k = (bits - _SQRT_HALF_BITS) >> 52
     f = np.int64(bits - (k << 52)).view(np.float64) - 1.0
     if k == 0 and plus == 1.0:
-        f = x  # the digits that x + 1 rounded away
+        f = np.float64(x)  # the digits that x + 1 rounded away
     s = f / (2.0 + f)
     series = 0.0
     for coefficient in _LOG_SERIES:

@@ -122,7 +122,9 @@ def _affine(u: Node, a: Number, b: Number) -> Node:
 
 def split(u: Node) -> tuple[Node, Number, Number]:
     """(w, a, b) such that u = a·w + b."""
-    return (u.args[0], *u.data) if u.op == "affine" else (u, Fraction(1), Fraction(0))
+    if u.op == "affine":
+        return u.args[0], u.data[0], u.data[1]
+    return u, Fraction(1), Fraction(0)
 
 
 def _add(u: Node, w: Node) -> Node:

@@ -99,7 +99,7 @@ def _check(
         level, slope, curvature = G.jet(X @ lam)
         if np.isfinite(lower := float(target @ lam - counts @ level)):
             break
-    omega = slope if omega is None else np.clip(omega, *map(float, F.domain))
+    omega = slope if omega is None else np.clip(omega, float(F.domain[0]), float(F.domain[1]))
     value = float(counts @ F.level(omega)[0]) if program == "primal" else lower
     upper, feasible, interior = upper_bound(X, F, counts, target, omega, curvature)
     error = max(abs(value - lower), abs(value - upper))

@@ -76,12 +76,12 @@ def _sizes(U: Array) -> Array:
 
 def _triangle(U: Array, sizes: Array, columns: list[int], *, balance_rows: bool) -> Array:
     """R of the QR factorisation of the scaled columns, a chunk of rows at a time."""
-    R = np.zeros((len(columns), len(columns)))
+    R: Array = np.zeros((len(columns), len(columns)))
     for start in range(0, len(U), _CHUNK):
         chunk = (U[start : start + _CHUNK] / sizes)[:, columns]
         if balance_rows:
             chunk /= np.maximum(np.abs(chunk).max(axis=1, keepdims=True), 1e-300)
-        R = np.linalg.qr(np.vstack([R, chunk]), mode="r")
+        R = np.linalg.qr(np.vstack([R, chunk]), mode="r")  # type: ignore[assignment]
     return R
 
 

@@ -171,7 +171,7 @@ def _limit(
     omega = np.where(high, float(F.domain[1]), float(F.domain[0]))
     costs = np.where(high, F.end_values[1], F.end_values[0])
     omega[face] = costs[face] = 0.0
-    if not np.isfinite(value := counts @ costs):
+    if not np.isfinite(value := float(counts @ costs)):
         return infinite
     attempts = method.attempts(X[face], divergence, counts[face], target - X.T @ (counts * omega))
     on_face = _first_accurate(next(attempts), attempts)

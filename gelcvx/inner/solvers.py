@@ -6,7 +6,9 @@ from typing import Any
 import cvxpy as cp
 import psutil
 
-_BYTES_PER_ENTRY, _BYTES_PER_ROW = 300, 4000  # peak use of CVXPY and Clarabel together
+# Peak use of CVXPY and Clarabel together: a bound on both programs for ET, Hellinger and
+# Jeffreys at 20,000 × 3 and 20,000 × 30. ET needs about a third of it.
+_BYTES_PER_ENTRY, _BYTES_PER_ROW = 520, 11_500
 _SMALL = 2**28
 
 
@@ -15,7 +17,7 @@ def require_memory(n: int, m: int) -> None:
     needed = n * (m * _BYTES_PER_ENTRY + _BYTES_PER_ROW)
     if needed > _SMALL and needed > (available := psutil.virtual_memory().available):
         raise ValueError(
-            f"a CVXPY program for U of {n:,} × {m} needs about {needed / 2**30:.1f} GiB, and "
+            f"a CVXPY program for U of {n:,} × {m} may need {needed / 2**30:.1f} GiB, and "
             f"{available / 2**30:.1f} GiB is free: the limit here is {n * available // needed:,} "
             "rows. solve(method='newton') gives Q and the hull position at any size, and "
             "enclose() proves strong duality."
