@@ -9,7 +9,7 @@ from gelcvx.inner.instance import Instance
 from gelcvx.inner.rational import to_column, to_matrix, to_rational
 
 
-def _decimal(x: Fraction, digits: int) -> Decimal:
+def decimal(x: Fraction, digits: int) -> Decimal:
     """x to so many significant digits. Unlike a float, it cannot overflow."""
     context = Context(prec=digits)
     rounded = context.divide(x.numerator, x.denominator).normalize(context)
@@ -19,8 +19,7 @@ def _decimal(x: Fraction, digits: int) -> Decimal:
 def combination(lam: Sequence[Fraction], names: Sequence[str], digits: int = 6) -> str:
     """Σ λ_j·name_j as text."""
     terms = (
-        ("- " if a < 0 else "+ ")
-        + (name if abs(a) == 1 else f"{_decimal(abs(a), digits):g}·{name}")
+        ("- " if a < 0 else "+ ") + (name if abs(a) == 1 else f"{decimal(abs(a), digits):g}·{name}")
         for a, name in zip(lam, names, strict=True)
         if a
     )
@@ -50,7 +49,7 @@ def describe_separation(
             return [f"{text} is 0 only if some weights are at an end."]
         return [f"{text} cannot be 0."]
     # Show the shortest coefficients that have the same signs, so that a reader can check them.
-    short = (d for d in range(2, 18) if signs([Fraction(_decimal(a, d)) for a in lam]) == found)
+    short = (d for d in range(2, 18) if signs([Fraction(decimal(a, d)) for a in lam]) == found)
     digits = next(short, None)
     text = combination(lam, names, digits or 6) + " (rounded)" * (digits is None)
     sign, zeros = "positive" if max(found) > 0 else "negative", found.count(0)

@@ -3,7 +3,6 @@
 Floats suggest where to start, and active-set steps in rational arithmetic finish.
 """
 
-import math
 from dataclasses import dataclass
 
 import cvxpy as cp
@@ -14,8 +13,9 @@ from scipy.optimize import nnls
 
 from gelcvx.arrays import Array
 from gelcvx.divergences.symbolic import Number
-from gelcvx.inner.rational import to_matrix, to_rational
+from gelcvx.inner.rational import independent_columns, to_column, to_end, to_matrix, to_rational
 from gelcvx.inner.scaling import find_basis
+from gelcvx.inner.solvers import run_solver
 
 _ZERO, _ONE = fmpq(0), fmpq(1)
 _End = fmpq | None  # None is infinite
@@ -33,33 +33,99 @@ class Witness:
 def hull_witness(X: Array, hint: Array | None = None) -> Witness:
     """λ'X_i < 0 off the face; on it λ'X_i = 0, and positive weights have Σ ω_i X_i = 0."""
     n, m = X.shape
-    if hint is not None and _separates(X, hint):
-        return Witness([_ZERO] * n, to_matrix(hint).entries(), [])
-    rows, A = list(range(n)), to_matrix(X)
-    whole, lam, omega = A, fmpq_mat(m, 1), [_ZERO] * n
+    if hint is None or not _separates(X, hint):
+        hint = _strict_separator(X)
+    if hint is not None:
+        return Witness([_ZERO] * n, _unit(to_matrix(hint).entries(), exactly=False), [])
+    rows, whole, lam, omega = list(range(n)), to_matrix(X), fmpq_mat(m, 1), [_ZERO] * n
     while rows:
-        T = _whitener(X[rows])
-        Y = X[rows] @ T
-        extra = nnls(Y.T, -Y.sum(axis=0), maxiter=50 * (m + 10))[0] if Y.size else np.zeros(n)
-        w, ray = _nearest(A, fmpq_mat(m, 1), _ONE, None, 1 + extra, Y, T)
+        w, ray = _weights_or_ray(X[rows], whole if len(rows) == n else to_matrix(X[rows]))
         if ray is None:
             for i, weight in zip(rows, w, strict=True):
                 omega[i] = weight
             break
-        on_plane = [i for i, v in zip(rows, (A * ray).entries(), strict=True) if not v]
+        v = (whole * ray).entries()
         lam = ray if len(rows) == n else _add_without_crossing(whole, lam, ray)
-        rows, A = on_plane, to_matrix(X[on_plane])
-    size = max(map(abs, lam.entries()), default=_ZERO) or _ONE
-    exact = [x / size for x in lam.entries()]
-    rounded = np.array([float(x) for x in exact])
-    short = not rows and _separates(X, rounded)
-    return Witness(omega, to_matrix(rounded).entries() if short else exact, rows)
+        rows = [i for i in rows if not v[i]]
+    return Witness(omega, _unit(lam.entries()), rows)
+
+
+def _strict_separator(X: Array) -> Array | None:
+    """A λ proved to have every λ'X_i < 0, if floats can find one."""
+    if not X.size:
+        return None
+    T = _whitener(X)
+    Y = X @ T
+    Y /= np.maximum(np.abs(Y).max(axis=1, keepdims=True), 1e-300)
+    # The point of the hull nearest the origin, reversed, has the widest margin.
+    mix = _nonnegative_fit(np.vstack([Y.T, np.ones(len(Y))]), np.r_[np.zeros(Y.shape[1]), 1.0])
+    lam = -T @ (Y.T @ mix)
+    return lam if _separates(X, lam) else None
+
+
+def _weights_or_ray(X: Array, A: fmpq_mat) -> tuple[list[fmpq], fmpq_mat | None]:
+    """Positive weights with Σ w_i X_i = 0, or else a λ with Xλ ≤ 0 and Xλ ≠ 0. A is X, exactly."""
+    n, m = X.shape
+    columns = _spanning_columns(X)
+    if not columns:
+        return [_ONE] * n, None
+    if len(columns) < m:
+        X = X[:, columns]
+        A = to_matrix(X)
+    T = _whitener(X)
+    Y = X @ T
+    start = 1 + _nonnegative_fit(Y.T, -Y.sum(axis=0))
+    if np.abs(start @ Y).max() < 1e-6 and (w := _balanced(X, A, Y, start)):
+        return w, None
+    w, ray = _nearest(A, fmpq_mat(len(columns), 1), _ONE, None, start, Y, T)
+    if ray is None:
+        return w, None
+    entries = dict(zip(columns, ray.entries(), strict=True))
+    return w, to_column([entries.get(j, _ZERO) for j in range(m)])
+
+
+def _spanning_columns(X: Array) -> list[int]:
+    """Exactly independent columns. On a face the others only make every exact step dearer."""
+    n, m = X.shape
+    if not X.any():
+        return []
+    scaled = X / np.maximum(np.abs(X).max(axis=0), 1e-300)
+    R, order = qr(scaled, mode="raw", pivoting=True)[1:]
+    if n >= m and abs(R[m - 1, m - 1]) > 1e-8 * abs(R[0, 0]):
+        return list(range(m))
+    return sorted(order[independent_columns(to_matrix(X[:, order]))].tolist())
+
+
+def _balanced(X: Array, A: fmpq_mat, Y: Array, start: Array) -> list[fmpq] | None:
+    """`start` corrected on m rows to have Σ w_i X_i = 0, if that leaves it positive."""
+    rows = _spanning_rows(Y, start, [])
+    w, B = to_matrix(start).entries(), to_matrix(X[rows].T)
+    if B.rank() < X.shape[1]:
+        return None
+    for i, excess in zip(rows, B.solve(A.transpose() * to_column(w)).entries(), strict=True):
+        w[i] -= excess
+    return w if all(w[i] > 0 for i in rows) else None
+
+
+def _nonnegative_fit(A: Array, b: Array) -> Array:
+    try:
+        return nnls(A, b, maxiter=50 * (len(A) + 10))[0]
+    except RuntimeError:  # it is only a starting point
+        return np.zeros(A.shape[1])
+
+
+def _unit(lam: list[fmpq], *, exactly: bool = True) -> list[fmpq]:
+    """λ scaled so that its largest entry is 1 in size, or near 1 by a power of two."""
+    size = max(map(abs, lam), default=_ZERO) or _ONE
+    if not exactly:
+        size = fmpq(2) ** (size.p.bit_length() - size.q.bit_length())
+    return [x / size for x in lam]
 
 
 def box_witness(X: Array, counts: Array, target: Array, domain: tuple[Number, Number]) -> Witness:
     """The same for Σ c_i ω_i X_i = target with ω in `domain`; off the face, ω is at an end."""
     n, m = X.shape
-    low, high = (None if math.isinf(end) else to_rational(end) for end in domain)
+    low, high = map(to_end, domain)
     c = [fmpq(int(x)) for x in counts]
     A = fmpq_mat(n, m, [x * c[i // m] for i, x in enumerate(to_matrix(X).entries())])
     T = _whitener(X)
@@ -67,7 +133,7 @@ def box_witness(X: Array, counts: Array, target: Array, domain: tuple[Number, Nu
     start = _box_guess(Y, T.T @ target, float(domain[0]), float(domain[1]))
     omega, ray = _nearest(A, to_matrix(target), low, high, start, Y, T)
     if ray is not None:
-        return Witness([], ray.entries(), [])
+        return Witness([], _unit(ray.entries()), [])
     free = [i for i in range(n) if omega[i] not in (low, high)]
     if len(free) == n:
         return Witness(omega, [_ZERO] * m, free)
@@ -110,8 +176,9 @@ def _add_without_crossing(A: fmpq_mat, lam: fmpq_mat, ray: fmpq_mat) -> fmpq_mat
 def _box_guess(Y: Array, target: Array, low: float, high: float) -> Array:
     omega, miss = cp.Variable(len(Y), bounds=[low, high]), cp.Variable(len(target))
     problem = cp.Problem(cp.Minimize(cp.norm(miss)), [Y.T @ omega + miss == target])
-    problem.solve(solver=cp.CLARABEL, accept_unknown=True)
-    guess = np.clip(omega.value, low, high)
+    run_solver(problem, cp.CLARABEL)
+    found = omega.value is not None and np.isfinite(omega.value).all()
+    guess = np.clip(omega.value if found else np.ones(len(Y)), low, high)
     return np.where(guess < low + 1e-7, low, np.where(guess > high - 1e-7, high, guess))
 
 
