@@ -15,3 +15,14 @@ from .inner.hull import check_hull as check_hull
 from .inner.programs import dual_problem as dual_problem
 from .inner.programs import primal_problem as primal_problem
 from .inner.solve import solve as solve
+from . import datasets as datasets
+from .inference.calibration import Bootstrap as Bootstrap
+from .model import IVModel as IVModel
+from .model import MomentModel as MomentModel
+from .outer.estimation import EstimationError as EstimationError
+from .outer.estimation import InfeasibleError as InfeasibleError
+from . import plots as plots
+from .comparison import FitTable as FitTable
+from .comparison import compare as compare
+from .studies import designs as designs
+from .studies.monte_carlo import monte_carlo as monte_carlo

@@ -16,7 +16,7 @@ GAMMAS = [-2, -1, -0.5, -0.25, 0, 0.123456, 2 / 3, 1, 2]
 
 def frame(name):
     shipped = files("gelcvx") / "data" / name
-    return pd.read_csv(shipped if shipped.is_file() else DATA / name, float_precision="round_trip")
+    return pd.read_csv(shipped if shipped.is_file() else DATA / name)
 
 
 def noise(seed, n, m):

@@ -1,0 +1,1 @@
+"""Covariances, tests, confidence sets, calibration and bias, from an estimate."""

@@ -1,0 +1,223 @@
+"""Confidence sets by inverting a test: {t: the least T with θ_j = t is at most a cut-off}."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq, minimize_scalar
+
+from gelcvx.arrays import Array
+from gelcvx.display import Report, block
+from gelcvx.inference.tests import SLACK, announce, improved
+from gelcvx.outer.estimation import Estimate, EstimationError
+
+#: Where the profile is sampled, in standard errors from the estimate. The last stands for ∞.
+_OFFSETS = np.array([*np.geomspace(1.3, 400, 14), 2e3, 3e4, 1e7])
+
+
+@dataclass(frozen=True, repr=False)
+class ConfidenceSet(Report):
+    """A union of closed intervals, in ascending order. Ends may be infinite; it may be empty."""
+
+    name: str
+    level: float
+    kind: str
+    intervals: list[tuple[float, float]]
+    critical_value: float
+    notes: tuple[str, ...] = ()
+
+    def __contains__(self, value: float) -> bool:
+        return any(low <= value <= high for low, high in self.intervals)
+
+    @property
+    def notation(self) -> str:
+        return " ∪ ".join(f"[{low:.6g}, {high:.6g}]" for low, high in self.intervals) or "empty"
+
+    def __str__(self) -> str:
+        rows = [(self.name, self.notation), *(("note", note) for note in self.notes)]
+        return block(f"{100 * self.level:g}% {self.kind} confidence set", rows)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ConfidenceRegion(Report):
+    """The pairs of values whose LR statistic is at most `critical_value`; `in` tests any pair.
+
+    `statistics` is that statistic on a grid, with the first parameter as its index.
+    `extent` holds the region's exact projection on each parameter.
+    """
+
+    level: float
+    statistics: pd.DataFrame
+    critical_value: float
+    extent: tuple[ConfidenceSet, ConfidenceSet]
+    estimate: Estimate
+
+    def __contains__(self, values: Sequence[float]) -> bool:
+        names = self.estimate.problem.system.names
+        fixed = {names.index(s.name): t for s, t in zip(self.extent, values, strict=True)}
+        height = pinned(self.estimate, fixed, [self.estimate.theta], thorough=True).statistic
+        return bool(height - self.estimate.statistic <= self.critical_value)
+
+    def __str__(self) -> str:
+        rows = [(f"extent in {s.name}", s.notation) for s in self.extent]
+        rows.append(("grid", "{} × {}".format(*self.statistics.shape)))
+        return block(f"{100 * self.level:g}% joint LR confidence region", rows)
+
+
+def pinned(
+    estimate: Estimate, values: Mapping[int, float], starts: Sequence[Array], *, thorough: bool
+) -> Estimate:
+    """The search with some parameters fixed."""
+    problem = estimate.problem
+    fixed = replace(problem, constraints=problem.constraints.fixing(values))
+    try:
+        return fixed.minimize(starts, thorough=thorough)
+    except EstimationError:  # so large a value is infinity to rounding error
+        return Estimate(fixed, ())
+
+
+class Curve:
+    """The least T as a function of one parameter, sampled on demand from its neighbours."""
+
+    def __init__(self, estimate: Estimate, j: int, unit: float) -> None:
+        self.estimate, self.j, self.unit = estimate, j, unit
+        self.samples: dict[float, Estimate] = {}
+        self._checked: set[float] = set()
+        self._remember(estimate)
+
+    def _remember(self, estimate: Estimate) -> None:
+        for found in filter(estimate.is_attained, estimate.minima):
+            self.samples[float(estimate.locate(found)[self.j])] = replace(estimate, minima=(found,))
+
+    def __call__(self, t: float, *, thorough: bool = False) -> float:
+        if t not in self.samples or (thorough and t not in self._checked):
+            feasible = [s for s, found in self.samples.items() if found.minima]
+            below = max((s for s in feasible if s <= t), default=None)
+            above = min((s for s in feasible if s >= t), default=None)
+            sides = sorted({below, above} - {None}, key=lambda s: self.samples[s].statistic)  # type: ignore[index]
+            starts = [self.samples[s].theta for s in sides]  # type: ignore[index]
+            found = pinned(self.estimate, {self.j: t}, starts, thorough=thorough)
+            if t not in self.samples or found.statistic < self.samples[t].statistic:
+                self.samples[t] = found
+            if thorough:
+                self._checked.add(t)
+        return self.samples[t].statistic
+
+    @property
+    def lowest(self) -> Estimate:
+        return min(self.samples.values(), key=lambda found: found.statistic)
+
+    def below(self, cutoff: float) -> list[tuple[float, float]]:
+        """The intervals on which the curve is at most `cutoff`."""
+        centre, c = float(self.estimate.theta[self.j]), self.estimate.problem.constraints
+        lower, upper = float(c.lower[self.j]), float(c.upper[self.j])
+        for offset in self.unit * _OFFSETS:
+            self(max(centre - offset, lower)), self(min(centre + offset, upper))
+        self._inspect_turns(cutoff)
+        for _ in range(20):
+            brackets = [
+                (a, b)
+                for a, b in pairwise(sorted(self.samples))
+                if (self(a) <= cutoff) != (self(b) <= cutoff)
+            ]
+            ends = [self._crossing(a, b, cutoff) for a, b in brackets]
+            # Following one branch of minima can overstate T, so each end gets a full search.
+            wrong = [t for t in ends if self(t) - SLACK > self(t, thorough=True)]
+            if not wrong:
+                break
+            for t in wrong:
+                self._spread(t)
+        else:
+            raise EstimationError("the ends of the confidence set did not settle")
+        first, last = min(self.samples), max(self.samples)
+        ends = [lower] * (self(first) <= cutoff) + ends + [upper] * (self(last) <= cutoff)
+        return list(zip(ends[::2], ends[1::2], strict=True))
+
+    def _inspect_turns(self, cutoff: float) -> None:
+        """Between samples, a dip may reach below the cut-off, and a hump may rise above it."""
+        ts = sorted(self.samples)
+        for t in ts:
+            if cutoff < self(t) < 2 * cutoff + 4 and self(t) - SLACK > self(t, thorough=True):
+                self._spread(t)
+        for a, t, b in zip(ts, ts[1:], ts[2:], strict=False):
+            if cutoff < self(t) < min(self(a), self(b)) - SLACK:
+                self._remember(
+                    self.estimate.problem.minimize([self.samples[t].theta], thorough=False)
+                )
+            elif max(self(a), self(b)) + SLACK < self(t) <= cutoff:
+                options = {"xatol": 1e-3 * (b - a)}
+                minimize_scalar(lambda s: -min(self(s), 2 * cutoff), bounds=(a, b), options=options)
+
+    def _spread(self, t: float) -> None:
+        """Follow a newly found branch in both directions for as long as it is the lower one."""
+        ts = sorted(self.samples)
+        for path in (ts[ts.index(t) :], ts[ts.index(t) :: -1]):
+            for a, b in pairwise(path):
+                found = pinned(self.estimate, {self.j: b}, [self.samples[a].theta], thorough=False)
+                if not found.statistic < self(b) - SLACK:
+                    break
+                self.samples[b] = found
+
+    def _crossing(self, a: float, b: float, cutoff: float) -> float:
+        # The root of T is nearly linear in t, and the cap keeps infeasible points usable.
+        floor = min(self.estimate.statistic, cutoff)
+
+        def excess(t: float) -> float:
+            return np.sqrt(np.clip(self(t) - floor, 0, 9 * cutoff + 9)) - np.sqrt(cutoff - floor)
+
+        return float(brentq(excess, a, b, xtol=1e-7 * self.unit, rtol=1e-12))
+
+
+def invert(
+    curve: Curve, critical: float, *, relative: bool = True
+) -> tuple[list[tuple[float, float]], tuple[str, ...]]:
+    """Where T, less its minimum if `relative`, is at most `critical`; and notes for the reader."""
+    fit = curve.estimate
+    if critical == np.inf:
+        c = fit.problem.constraints
+        note = "so many resamples had no estimate that the critical value is infinite"
+        return [(float(c.lower[curve.j]), float(c.upper[curve.j]))], (note,)
+    intervals = curve.below(critical + relative * fit.statistic)
+    best = improved(fit, curve.lowest)
+    if best is not fit:
+        intervals = Curve(best, curve.j, curve.unit).below(critical + relative * best.statistic)
+    return intervals, announce(fit, best)
+
+
+def region(curves: Sequence[Curve], level: float, critical: float, points: int) -> ConfidenceRegion:
+    """The joint region of two curves' parameters, on a grid around its projections."""
+    fit, extent, grids = curves[0].estimate, [], []
+    names, c = fit.problem.system.names, fit.problem.constraints
+    for curve in curves:
+        intervals, notes = invert(curve, critical)
+        extent.append(ConfidenceSet(names[curve.j], level, "projected", intervals, critical, notes))
+        ends = np.array([*np.ravel(intervals), centre := fit.theta[curve.j]])
+        ends = np.where(np.isfinite(ends), ends, centre + 10 * curve.unit * np.sign(ends))
+        margin = 0.1 * np.ptp(ends)
+        span = np.clip(
+            [ends.min() - margin, ends.max() + margin], c.lower[curve.j], c.upper[curve.j]
+        )
+        grids.append(pd.Index(np.linspace(*span, points), name=names[curve.j]))
+    for curve in curves:
+        fit = improved(fit, curve.lowest)
+    heights = _surface(fit, [curve.j for curve in curves], grids, fit.statistic + critical)
+    table = pd.DataFrame(np.maximum(heights - fit.statistic, 0), *grids)
+    return ConfidenceRegion(level, table, critical, (extent[0], extent[1]), fit)
+
+
+def _surface(estimate: Estimate, js: list[int], grids: Sequence[Array], cutoff: float) -> Array:
+    """The least T at each pair of grid values, each searched from its neighbour's answer."""
+    heights = np.empty((len(grids[0]), len(grids[1])))
+    for a, first in enumerate(grids[0]):
+        near = estimate.theta
+        for b, second in enumerate(grids[1]):
+            fixed = dict(zip(js, (first, second), strict=True))
+            found = pinned(estimate, fixed, [near], thorough=False)
+            if cutoff < found.statistic < cutoff + 2 or not found.minima:
+                found = pinned(estimate, fixed, [estimate.theta, near], thorough=bool(found.minima))
+            heights[a, b], near = found.statistic, found.theta if found.minima else estimate.theta
+    return heights

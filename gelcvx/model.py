@@ -1,0 +1,298 @@
+"""The models that users hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gelcvx.arrays import Array, as_floats, as_matrix, column_names, named_matrix, require_finite
+from gelcvx.display import Report, block
+from gelcvx.divergences.divergence import Divergence
+from gelcvx.inner.duality import DualityReport, check_duality
+from gelcvx.inner.hull import HullCertificate, check_hull
+from gelcvx.inner.solution import Solution
+from gelcvx.inner.solve import Method, solve
+from gelcvx.moments.formula import as_frame, build_design, column
+from gelcvx.moments.sampling import Sampling
+from gelcvx.moments.system import System, function_system, linear_system
+from gelcvx.moments.user import UserFunction, mean_function
+from gelcvx.outer.constraints import Bounds, Constraints, Restrictions, as_theta
+from gelcvx.outer.estimation import as_estimator, estimate, pose, with_automatic_bandwidth
+from gelcvx.results import Fit
+
+_PER_ROW = ("clusters", "frequency_weights", "sampling_weights")
+
+
+class Model(Report):
+    """What `IVModel` and `MomentModel` share.
+
+    Both take these keywords, which enter the criterion as well as the standard errors. With a
+    data frame, the first three may name a column.
+
+    Other Parameters
+    ----------------
+    clusters : Each row's cluster. Moments are summed within clusters.
+    frequency_weights : How many times each row occurs.
+    sampling_weights : Inverse probabilities of selection; their scale does not matter.
+    smoothing : "truncated" or "bartlett", to average the moments of a time series over a window.
+    bandwidth : The rows on each side of that window. By default it is chosen from the data.
+    """
+
+    system: System
+
+    def _adopt(self, system: System) -> None:
+        self.system = with_automatic_bandwidth(system)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.system.names)
+
+    @property
+    def moment_names(self) -> list[str]:
+        return list(self.system.moment_names)
+
+    def moments(self, theta: ArrayLike | Mapping[str, float]) -> Array:
+        """U at θ, after any clustering, weighting, smoothing and adjustment."""
+        return self.system.U(as_theta(theta, self.system.names))
+
+    def _at(self, check: Callable[..., Any], theta: Any, *args: Any, **options: Any) -> Any:
+        U = self.system.frame(as_theta(theta, self.system.names))
+        return check(U, *args, frequency_weights=self.system.frequency_weights, **options)
+
+    def solve(
+        self, theta: ArrayLike, divergence: Divergence | str = "EL", **options: Any
+    ) -> Solution:
+        """`gelcvx.solve` at θ, with the model's names and frequency weights."""
+        return self._at(solve, theta, divergence, **options)
+
+    def check_hull(
+        self, theta: ArrayLike, divergence: Divergence | str = "EL", **options: Any
+    ) -> HullCertificate:
+        """`gelcvx.check_hull` at θ."""
+        return self._at(check_hull, theta, divergence, **options)
+
+    def check_duality(
+        self, theta: ArrayLike, divergence: Divergence | str = "EL", **options: Any
+    ) -> DualityReport:
+        """`gelcvx.check_duality` at θ."""
+        return self._at(check_duality, theta, divergence, **options)
+
+    def profile(
+        self,
+        thetas: ArrayLike,
+        divergence: Divergence | str = "EL",
+        *,
+        method: str = "newton",
+        solver: str | None = None,
+    ) -> pd.DataFrame:
+        """Q and the status at each row of `thetas`, or at each number if there is one parameter.
+
+        Q is NaN, and the status "failed", where the moments are not finite.
+        """
+        names = self.system.names
+        if isinstance(thetas, pd.DataFrame) and not isinstance(thetas.columns, pd.RangeIndex):
+            grid = np.array([as_theta(row, names, "thetas") for _, row in thetas.iterrows()])
+        else:
+            grid = as_floats(thetas, "thetas")
+            grid = as_matrix(grid if len(names) == 1 else np.atleast_2d(grid), "thetas")
+        rows, counts = [], self.system.frequency_weights
+        for theta in grid:
+            U = self.system.U(as_theta(theta, names, "each row of thetas"))
+            if np.isfinite(U).all():
+                found = solve(U, divergence, method=method, solver=solver, frequency_weights=counts)
+            rows.append(
+                (found.value, str(found.status)) if np.isfinite(U).all() else (np.nan, "failed")
+            )
+        table = pd.DataFrame(rows, columns=["Q", "status"])
+        return pd.concat([pd.DataFrame(grid, columns=list(names)), table], axis=1)
+
+    def fit(
+        self,
+        divergence: Divergence | str = "EL",
+        *,
+        method: str = "newton",
+        solver: str | None = None,
+        start: ArrayLike | Mapping[str, float] | None = None,
+        bounds: Bounds | None = None,
+        restrictions: Restrictions | None = None,
+        covariance: str = "default",
+        effort: float = 1.0,
+    ) -> Fit:
+        """Minimise Q over θ, from several starts.
+
+        Parameters
+        ----------
+        divergence : A divergence, or for comparison "2SLS", "GMM" (two-step), "iterated GMM",
+            "ETEL" or "ETHD".
+        method : "newton", or "primal" or "dual" to solve that CVXPY program at every θ of every
+            descent. `solver` is then the CVXPY solver.
+        start : One more starting value.
+        bounds : ``{"name": (low, high)}``, or a pair for each parameter.
+        restrictions : As for `Fit.lr_test`.
+        covariance : "default", "implied" (weighted by the probabilities) or "robust" (to
+            misspecification).
+        effort : Scales the number of starts; 0 is a local search.
+
+        Raises
+        ------
+        InfeasibleError : If no feasible θ is found. It carries a certificate.
+        EstimationError : If the infimum is at infinity.
+        """
+        system, inner = self.system, Method(method, solver)
+        if not 0 <= effort <= 1000:
+            raise ValueError(f"effort must be between 0 and 1000, not {effort!r}")
+        system.require_enough_rows()
+        constraints = Constraints.of(system.names, system.pinned, bounds)
+        if restrictions is not None:
+            constraints = constraints.restricted(restrictions)
+        starts = [] if start is None else [as_theta(start, system.names, "start")]
+        problem = pose(system, as_estimator(divergence), inner, constraints, effort)
+        return Fit.of(estimate(problem, starts), inner, covariance)
+
+    def adjusted(self, level: float | None = None) -> Self:
+        """The model with one more row, −level·Ū, so that every θ is feasible.
+
+        The default level is max(1, log(n)/2), from Chen, Variyath and Abraham (2008).
+        """
+        model = copy(self)
+        model.system = self.system.adjusted(level)
+        return model
+
+    def __str__(self) -> str:
+        rows = [("parameters", ", ".join(self.names)), ("moments", ", ".join(self.moment_names))]
+        return block(type(self).__name__, [*rows, *self.system.sampling.describe()])
+
+
+class IVModel(Model):
+    """Linear instrumental variables: U_i = W_i (y_i − D_i'θ).
+
+    Parameters
+    ----------
+    y : The response, of shape (n,).
+    D : All the regressors, of shape (n, k). No intercept is added.
+    W : All the instruments, the exogenous regressors among them, of shape (n, m).
+    **sampling : See `Model`.
+    """
+
+    def __init__(self, y: ArrayLike, D: ArrayLike, W: ArrayLike, **sampling: Any) -> None:
+        (response, _), (regressors, names) = named_matrix(y, "y"), named_matrix(D, "D")
+        instruments, instrument_names = named_matrix(W, "W")
+        if response.shape[1] != 1:
+            raise ValueError(f"y must be one column, not {response.shape[1]}")
+        if not len(response) == len(regressors) == len(instruments):
+            rows = f"{len(response)}, {len(regressors)} and {len(instruments)}"
+            raise ValueError(f"y, D and W must have the same number of rows, not {rows}")
+        _require_aligned({"y": y, "D": D, "W": W, **sampling})
+        design = Sampling.of(np.ones(len(response), dtype=bool), **sampling)
+        self._adopt(
+            linear_system(response[:, 0], regressors, instruments, names, instrument_names, design)
+        )
+
+    @classmethod
+    def from_formula(cls, formula: str, data: Any, **sampling: Any) -> Self:
+        """Build the model from ``"y ~ exog + [endog ~ instruments]"`` and a data frame.
+
+        An intercept is added unless the formula has ``0 +``. Without brackets it is a regression.
+        Rows with a missing value in any variable are dropped, and the summary counts them.
+        A formula runs Python, so never build one from text that you do not trust.
+        """
+        _require_aligned({"data": data, **sampling})
+        frame = as_frame(data)
+        if frame.empty:
+            raise ValueError(f"data is empty: its shape is {frame.shape}")
+        sampling = _resolve(sampling, frame)
+        per_row = {key: sampling[key] for key in _PER_ROW if key in sampling}
+        given = Sampling.of(np.ones(len(frame), dtype=bool), **per_row)
+        parts = build_design(formula, frame, given.used)
+        design = Sampling.of(parts.complete | ~given.used, **sampling)
+        model = cls.__new__(cls)
+        model._adopt(
+            linear_system(parts.y, parts.D, parts.W, parts.names, parts.instruments, design)
+        )
+        return model
+
+
+class MomentModel(Model):
+    """Any moment conditions E U(θ) = 0.
+
+    Parameters
+    ----------
+    function : ``function(theta, data)`` returns U, of shape (n, m). Overflow or NaN at a trial θ
+        makes the search step back.
+    data : Passed to `function` as it is. If it is a frame, an array or a dict of columns, the rows
+        where it has a missing value and U is NaN at `start` are dropped and counted.
+    start : A starting value for θ.
+    names : The parameters' names.
+    jacobian : ``jacobian(theta, data)`` returns ∂U/∂θ, of shape (n, m, k). It is checked against
+        the function. Without it, derivatives are numerical.
+    **sampling : See `Model`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Array, Any], ArrayLike],
+        data: Any,
+        start: ArrayLike | Mapping[str, float],
+        names: Sequence[str] | None = None,
+        *,
+        jacobian: Callable[[Array, Any], ArrayLike] | None = None,
+        **sampling: Any,
+    ) -> None:
+        if names is None:
+            labelled = isinstance(start, Mapping | pd.Series)
+            count = len(start) if labelled else np.size(start)  # type: ignore[arg-type]
+            names = list(start.keys()) if labelled else [f"theta{j}" for j in range(count)]  # type: ignore[union-attr]
+        names = [names] if isinstance(names, str) else list(map(str, names))
+        if not names:
+            raise ValueError("start is empty; solve() handles moments with no parameter")
+        theta = as_theta(start, names, "start")
+        _require_aligned({"data": data, **sampling})
+        user = UserFunction.of(function, jacobian, data, theta)
+        if any(isinstance(sampling.get(key), str) for key in _PER_ROW):
+            sampling = _resolve(sampling, as_frame(data))
+        self._adopt(function_system(user, theta, names, Sampling.of(user.complete, **sampling)))
+
+    @classmethod
+    def mean(
+        cls, data: ArrayLike, *, known: Mapping[str, float] | None = None, **sampling: Any
+    ) -> Self:
+        """The model of the means of the columns of `data`.
+
+        Columns in `known` have those means, which sharpens the estimates of the others; the fit's
+        probabilities are then calibration weights. To calibrate on every column, call
+        ``MomentModel.mean(data).solve(targets, divergence, normalize=True)``.
+        """
+        _require_aligned({"data": data, **sampling})
+        values = np.array(as_matrix(data, "data"))
+        columns = column_names(data, values.shape[1], "mean")
+        require_finite(values, "data", columns, allow_nan=True)
+        user, start, names = mean_function(values, columns, known or {})
+        model = cls.__new__(cls)
+        model._adopt(function_system(user, start, names, Sampling.of(user.complete, **sampling)))
+        return model
+
+
+def _resolve(sampling: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
+    """Replace the names of columns by the columns."""
+    return {
+        key: column(frame, value) if key in _PER_ROW and isinstance(value, str) else value
+        for key, value in sampling.items()
+    }
+
+
+def _require_aligned(arguments: Mapping[str, Any]) -> None:
+    """Rows are matched by position, so pandas objects must agree on their order."""
+    labelled = [
+        (k, v.index) for k, v in arguments.items() if isinstance(v, pd.Series | pd.DataFrame)
+    ]
+    for key, index in labelled[1:]:
+        if len(index) == len(labelled[0][1]) and not index.equals(labelled[0][1]):
+            raise ValueError(
+                f"{labelled[0][0]} and {key} have different indexes; align them, or pass arrays "
+                "to match the rows by position"
+            )

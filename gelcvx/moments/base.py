@@ -1,0 +1,143 @@
+"""What the search needs from a moment function, in the coordinates that it works in.
+
+The search moves a point x, which is θ itself except in linear IV, and sees moments that have
+been cleared of redundant columns and roughly whitened. Matrices are transposed: rows of the data
+run along the last axis.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from gelcvx.arrays import NONE, Array, Index
+from gelcvx.inner.linear_algebra import products
+
+
+def times(a: Array, factors: Array) -> Array:
+    """a·factors, where NONE stands for ones."""
+    return a * factors if len(factors) else a
+
+
+class Local(ABC):
+    """The moments at one x, U_i = scale_i·XT[:, i], with their derivatives on demand."""
+
+    XT: Array
+    scale: Array = NONE
+
+    @property
+    def UT(self) -> Array:
+        return times(self.XT, self.scale)
+
+    def total(self, w: Array) -> Array:
+        """Σ w_i U_i."""
+        return self.XT @ times(w, self.scale)
+
+    def second_moment(self, w: Array) -> Array:
+        """Σ w_i U_i U_i'."""
+        return products(self.XT, self.XT, times(times(w, self.scale), self.scale))
+
+    @property
+    @abstractmethod
+    def units(self) -> Array:
+        """For each coordinate of x, a length over which U changes by about its own size."""
+
+    @abstractmethod
+    def pull(self, lam: Array) -> Array:
+        """∂(λ'U_i)/∂x, of shape (len(x), n)."""
+
+    @abstractmethod
+    def jacobian(self, w: Array) -> Array:
+        """Σ w_i ∂U_i'/∂x, of shape (len(x), m)."""
+
+    def bend(self, w: Array, lam: Array) -> Array | float:
+        """Σ w_i ∂²(λ'U_i)/∂x∂x'."""
+        return 0.0
+
+    def second_order(self, lam: Array, g: Array, h: Array) -> tuple[Array, Array, Array]:
+        """Derivatives of Σ G(λ'U_i) in x, in (x, x) and in (x, λ), given G' = g and G'' = h."""
+        a = self.pull(lam)
+        mixed = products(a, self.XT, times(h, self.scale)) + self.jacobian(g)
+        return a @ g, products(a, a, h) + self.bend(g, lam), mixed
+
+
+@dataclass(frozen=True)
+class Projective:
+    """Linear IV's coordinates: x is a direction, with (−θ, 1) proportional to ``to_b @ x``.
+
+    The residual has mean square |x|², and the axes are the canonical directions of (D, y) on W,
+    in ascending order of `correlations`. GEL does not depend on the length of x.
+    """
+
+    to_b: Array
+    from_b: Array
+    correlations: Array
+
+    def nearness(self, x: Array) -> float:
+        """The share of the residual that y alone explains; 0 where θ is infinite."""
+        return float(abs(self.to_b[-1] @ x) / np.linalg.norm(self.to_b[-1]) / np.linalg.norm(x))
+
+
+class Moments(ABC):
+    """A moment function in working coordinates.
+
+    Attributes
+    ----------
+    n, m, k : The numbers of rows, of independent moments and of parameters.
+    counts : How often each row occurs, or NONE.
+    factor : T is 2·factor·Q. It is below 1 when smoothing has made the rows overlap.
+    first_step : The weighting matrix of GMM's first step.
+    """
+
+    n: int
+    m: int
+    k: int
+    first_step: Array
+    counts: Array = NONE
+    factor: float = 1.0
+    projective: Projective | None = None
+
+    @abstractmethod
+    def at(self, x: Array) -> Local:
+        """The moments at x. They hold NaN or inf where the function fails."""
+
+    @abstractmethod
+    def resampled(self, rows: Index, counts: Array) -> Moments:
+        """The same function on those rows, each repeated so many times."""
+
+    @property
+    def mass(self) -> Array:
+        """The counts, spelled out."""
+        return self.counts if len(self.counts) else np.ones(self.n)
+
+    @property
+    def axes(self) -> Array:
+        """∂x/∂θ for the x that `point` returns."""
+        return np.eye(self.k) if self.projective is None else -self.projective.from_b[:, :-1]
+
+    def point(self, theta: Array) -> Array:
+        if self.projective is None:
+            return theta
+        return self.projective.from_b @ np.append(-theta, 1.0)
+
+    def theta(self, x: Array) -> Array:
+        if self.projective is None:
+            return x
+        b = self.projective.to_b @ x
+        return -b[:-1] / (b[-1] or 1e-100 * np.abs(self.projective.to_b[-1]).max())
+
+    def metric(self, theta: Array) -> Array:
+        """A k × k basis of steps in θ, each of which changes U by about its own size."""
+        x = self.point(theta)
+        if self.projective is not None:
+            return np.linalg.norm(x) * np.linalg.inv(np.linalg.qr(self.axes, mode="r"))
+        local = self.at(x)
+        with np.errstate(all="ignore"):
+            slopes = (local.pull(unit) * local.units[:, None] for unit in np.eye(self.m))
+            K = sum(a @ a.T for a in slopes) / np.square(local.UT).sum()
+        if not (np.isfinite(K).all() and K.any()):
+            return np.diag(local.units)
+        sizes, directions = np.linalg.eigh(K)
+        return local.units[:, None] * directions / np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1]))

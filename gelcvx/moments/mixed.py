@@ -1,0 +1,143 @@
+"""Moments whose rows are fixed linear combinations of another function's rows.
+
+Clusters, sampling weights, smoothing, adjustment and resampling are all of this kind, so each
+enters the criterion, its derivatives and the covariance alike.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from gelcvx.arrays import NONE, Array, Index
+from gelcvx.moments.base import Local, Moments
+
+
+class Mixer(Protocol):
+    """A linear map from n rows to `rows` rows, along the last axis."""
+
+    @property
+    def rows(self) -> int: ...
+    def apply(self, AT: Array) -> Array: ...
+    def adjoint(self, w: Array) -> Array: ...
+
+
+class Sums:
+    """Row g is Σ factor_i U_i over the rows i whose label is g."""
+
+    def __init__(self, labels: Index, factors: Array) -> None:
+        self._matrix = sparse.csr_array((factors, (labels, np.arange(len(labels)))))
+        self._labels, self._factors, self.rows = labels, factors, self._matrix.shape[0]
+
+    def apply(self, AT: Array) -> Array:
+        return np.array([self._matrix @ row for row in AT])
+
+    def adjoint(self, w: Array) -> Array:
+        return w[self._labels] * self._factors
+
+
+@dataclass(frozen=True)
+class Window:
+    """A moving average over a symmetric window; the rows at the ends are dropped."""
+
+    window: Array
+    n: int
+
+    @property
+    def rows(self) -> int:
+        return self.n - len(self.window) + 1
+
+    def apply(self, AT: Array) -> Array:
+        half = len(self.window) // 2
+        return np.ascontiguousarray(ndimage.correlate1d(AT, self.window)[:, half : self.n - half])
+
+    def adjoint(self, w: Array) -> Array:
+        return np.convolve(w, self.window)
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """Append the row −level·Ū, which puts the origin inside the hull."""
+
+    shares: Array
+    level: float
+
+    @property
+    def rows(self) -> int:
+        return len(self.shares) + 1
+
+    def apply(self, AT: Array) -> Array:
+        return np.ascontiguousarray(np.column_stack([AT, -self.level * (AT @ self.shares)]))
+
+    def adjoint(self, w: Array) -> Array:
+        return w[:-1] - self.level * w[-1] * self.shares
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Keep some rows."""
+
+    kept: Index
+    n: int
+
+    @property
+    def rows(self) -> int:
+        return len(self.kept)
+
+    def apply(self, AT: Array) -> Array:
+        return AT.take(self.kept, axis=1)
+
+    def adjoint(self, w: Array) -> Array:
+        return np.bincount(self.kept, w, self.n)  # type: ignore[return-value]
+
+
+class _MixedLocal(Local):
+    def __init__(self, base: Local, mixer: Mixer) -> None:
+        self.base, self.mixer = base, mixer
+        with np.errstate(all="ignore"):
+            self.XT = mixer.apply(base.UT)
+
+    @property
+    def units(self) -> Array:
+        return self.base.units
+
+    def pull(self, lam: Array) -> Array:
+        return self.mixer.apply(self.base.pull(lam))
+
+    def jacobian(self, w: Array) -> Array:
+        return self.base.jacobian(self.mixer.adjoint(w))
+
+    def bend(self, w: Array, lam: Array) -> Array | float:
+        return self.base.bend(self.mixer.adjoint(w), lam)
+
+
+class Mixed(Moments):
+    def __init__(
+        self, base: Moments, mixer: Mixer, *, counts: Array = NONE, factor: float = 1.0
+    ) -> None:
+        self.base, self.mixer, self.counts, self.factor = base, mixer, counts, factor
+        self.n, self.m, self.k = mixer.rows, base.m, base.k
+        self.projective, self.first_step = base.projective, base.first_step
+
+    def at(self, x: Array) -> Local:
+        return _MixedLocal(self.base.at(x), self.mixer)
+
+    def resampled(self, rows: Index, counts: Array) -> Moments:
+        return Mixed(self, Selection(rows, self.n), counts=counts)
+
+
+class Adjusted(Mixed):
+    """Adjusted GEL (Chen, Variyath and Abraham 2008)."""
+
+    def __init__(self, base: Moments, level: float) -> None:
+        counts = np.append(base.counts, 1.0) if len(base.counts) else NONE
+        mixer = Adjustment(base.mass / base.mass.sum(), level)
+        super().__init__(base, mixer, counts=counts, factor=base.factor)
+        self.level = level
+
+    def resampled(self, rows: Index, counts: Array) -> Moments:
+        """`rows` are rows of the data: the extra row is formed anew."""
+        return Adjusted(self.base.resampled(rows, counts), self.level)

@@ -1,0 +1,170 @@
+"""A model's moments in both forms: as the user wrote them, and as the search works on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from gelcvx.arrays import Array
+from gelcvx.inner.scaling import find_basis
+from gelcvx.moments.base import Moments, times
+from gelcvx.moments.function import FunctionMoments
+from gelcvx.moments.linear import LinearMoments, lone_rows
+from gelcvx.moments.mixed import Adjusted, Mixed
+from gelcvx.moments.sampling import Sampling
+from gelcvx.moments.user import UserFunction
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """Everything about a model that does not depend on the estimator.
+
+    Attributes
+    ----------
+    raw : θ ↦ U on the rows that are used, before any clustering, smoothing or adjustment.
+    base, moments : The working form, before and after those.
+    dropped : The names of redundant moments.
+    pinned : Rows (R, r) with Rθ = r: residuals that a dummy for a single row sets to zero.
+    iv : (y, D, W) for linear IV.
+    """
+
+    names: tuple[str, ...]
+    moment_names: tuple[str, ...]
+    raw: Callable[[Array], Array]
+    base: Moments
+    sampling: Sampling
+    dropped: tuple[str, ...]
+    pinned: Array
+    start: Array | None = None
+    iv: tuple[Array, Array, Array] | None = None
+    adjustment: float | None = None
+    moments: Moments = field(init=False)
+
+    def __post_init__(self) -> None:
+        for kind, names in (("parameter", self.names), ("moment", self.moment_names)):
+            if repeated := sorted({name for name in names if names.count(name) > 1}):
+                raise ValueError(f"{kind} names must differ, but {repeated[0]!r} is repeated")
+        moments = self.sampling.wrap(self.base, weighted=self.iv is not None)
+        if self.adjustment is not None:
+            moments = Adjusted(moments, self.adjustment)
+        object.__setattr__(self, "moments", moments)
+
+    @property
+    def unadjusted(self) -> Moments:
+        return self.moments.base if isinstance(self.moments, Adjusted) else self.moments
+
+    def mix(self, AT: Array, *, adjusted: bool = True) -> Array:
+        """Cluster, smooth and adjust the rows of the data, which run along the last axis."""
+        mixers, moments = [], self.moments if adjusted else self.unadjusted
+        while isinstance(moments, Mixed):
+            mixers.append(moments.mixer)
+            moments = moments.base
+        for mixer in reversed(mixers):
+            AT = mixer.apply(AT)
+        return AT
+
+    def U(self, theta: Array) -> Array:
+        """The matrix that the inner problem sees at θ, in the user's own columns."""
+        return self.mix(self.raw(theta).T).T
+
+    def frame(self, theta: Array) -> pd.DataFrame:
+        return pd.DataFrame(self.U(theta), columns=list(self.moment_names), copy=False)
+
+    @property
+    def frequency_weights(self) -> Array | None:
+        return self.moments.counts if len(self.moments.counts) else None
+
+    def adjusted(self, level: float | None) -> System:
+        if self.adjustment is not None:
+            raise ValueError("this model is adjusted already")
+        if level is None:
+            level = max(1.0, np.log(self.moments.mass.sum()) / 2)
+        if not 0 < level < np.inf:
+            raise ValueError(f"level must be positive and finite, not {level}")
+        return replace(self, adjustment=float(level))
+
+    def require_enough_rows(self) -> None:
+        """Refuse moments that single rows settle: their variance cannot be estimated."""
+        moments = self.moments
+        unit = "cluster" if self.sampling.labels is not None else "row"
+        if moments.mass.sum() <= moments.m:
+            raise ValueError(
+                f"there are {moments.m} independent moments but only {moments.n} {unit}s; "
+                f"a fit needs more {unit}s than moments"
+            )
+        if self.sampling.labels is not None and self.iv is not None:
+            U = self.U(moments.theta(np.cos(np.arange(1.0, moments.k + 2))))
+            for lone in lone_rows(U, find_basis(U))[:1]:
+                only = [
+                    name
+                    for name, column in zip(self.moment_names, U.T, strict=True)
+                    if np.flatnonzero(column).tolist() == [lone]
+                ]
+                raise ValueError(
+                    f"{only[0] if only else 'a combination of the instruments'} is non-zero in "
+                    "one cluster only, so its variance cannot be estimated. If these are cluster "
+                    "fixed effects, subtract the cluster means from the variables instead."
+                )
+
+
+def _require_order(rank: int, k: int, dropped: Sequence[str]) -> None:
+    if rank < k:
+        note = f" (redundant: {', '.join(dropped)})" if dropped else ""
+        raise ValueError(f"{k} parameters need {k} independent moments, but there are {rank}{note}")
+
+
+def _residual_products(y: Array, D: Array, W: Array, weights: Array, theta: Array) -> Array:
+    return (W.T * times(y - D @ theta, weights)).T
+
+
+def linear_system(
+    y: Array, D: Array, W: Array, names: Sequence[str], instruments: Sequence[str], design: Sampling
+) -> System:
+    """Linear IV. The arrays are copied, so later changes to them do not reach the model."""
+    rows = slice(None) if design.used.all() else design.used
+    Z = np.empty((int(design.used.sum()), D.shape[1] + 1), order="F")
+    Z[:, :-1], Z[:, -1], W = D[rows], y[rows], np.array(W[rows], order="F")
+    basis = find_basis(W)
+    dropped = tuple(instruments[j] for j in basis.redundant)
+    if design.observations <= len(basis.kept) or len(Z) <= len(names):
+        raise ValueError(
+            f"there are {len(Z)} rows for {W.shape[1]} instruments and {len(names)} parameters; "
+            "a fit needs more rows than either"
+        )
+    _require_order(len(basis.kept), len(names), dropped)
+    lone = lone_rows(W, basis)
+    if len(lone):
+        # A dummy for one row sets that row's residual to zero, and its moment is then empty.
+        for row in np.setdiff1d(lone, lone_rows(Z[:, :-1], find_basis(Z[:, :-1])))[:1]:
+            alone = [
+                instruments[j] for j in np.flatnonzero(W[row]) if np.count_nonzero(W[:, j]) == 1
+            ]
+            raise ValueError(
+                f"{alone[0] if alone else 'a combination of the instruments'} is non-zero only in "
+                f"row {np.flatnonzero(design.used)[row]}, so the variance of its moment cannot be "
+                "estimated: drop that instrument, or make it a regressor too"
+            )
+        W[lone] = 0.0
+        basis = find_basis(W)
+    base = LinearMoments(Z, W, basis, names, design.counts, design.weights)
+    y, D = Z[:, -1], Z[:, :-1]
+    raw = partial(_residual_products, y, D, W, design.weights)
+    return System(
+        tuple(names), tuple(instruments), raw, base, design, dropped, Z[lone], iv=(y, D, W)
+    )
+
+
+def function_system(
+    function: UserFunction, start: Array, names: Sequence[str], design: Sampling
+) -> System:
+    function = function.on(design.used)
+    base = FunctionMoments(function, start, design.counts)
+    dropped = tuple(function.columns[j] for j in base.basis.redundant)
+    _require_order(base.m, len(start), dropped)
+    base.check_jacobian(start, names)
+    pinned = np.empty((0, len(start) + 1))
+    return System(tuple(names), function.columns, function, base, design, dropped, pinned, start)

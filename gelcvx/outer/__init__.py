@@ -1,0 +1,1 @@
+"""The profile Q(θ), and the search over it."""

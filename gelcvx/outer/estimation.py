@@ -1,0 +1,266 @@
+"""From an estimator's name to its estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gelcvx.arrays import Array
+from gelcvx.divergences.divergence import Divergence
+from gelcvx.divergences.family import CUE, EL, ET, HELLINGER, as_divergence
+from gelcvx.inner.hull import HullCertificate, certify
+from gelcvx.inner.instance import Instance
+from gelcvx.inner.scaling import find_basis
+from gelcvx.inner.solve import Method
+from gelcvx.moments.base import Moments
+from gelcvx.moments.system import System
+from gelcvx.outer.constraints import Constraints
+from gelcvx.outer.criteria import Criterion, Profile, Quadratic, Tilted
+from gelcvx.outer.descent import Descent
+from gelcvx.outer.search import Search
+from gelcvx.outer.spaces import Region, Space, Sphere
+from gelcvx.outer.starts import two_stage
+
+
+class EstimationError(ValueError):
+    """The model has no estimate on these data; the message says why."""
+
+
+class InfeasibleError(EstimationError):
+    """No feasible θ was found. `certificate` is the exact verdict at `theta`, the nearest miss."""
+
+    def __init__(
+        self, message: str, theta: Array | None = None, certificate: HullCertificate | None = None
+    ) -> None:
+        super().__init__(message)
+        self.theta, self.certificate = theta, certificate
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """GEL has a `divergence`; ETEL and ETHD also an `outer` one; GMM has a number of `steps`."""
+
+    name: str
+    divergence: Divergence = CUE
+    outer: Divergence | None = None
+    steps: int = 0
+
+    @property
+    def is_gel(self) -> bool:
+        return not self.steps and self.outer is None
+
+
+_OTHERS = (
+    Estimator("ETEL", ET, outer=EL),
+    Estimator("ETHD", ET, outer=HELLINGER),
+    Estimator("2SLS", steps=1),
+    Estimator("GMM", steps=2),
+    Estimator("iterated GMM", steps=500),
+)
+
+
+def as_estimator(given: Divergence | str) -> Estimator:
+    for other in _OTHERS:
+        if isinstance(given, str) and given.lower() == other.name.lower():
+            return other
+    try:
+        divergence = as_divergence(given)
+    except ValueError as error:
+        raise ValueError(f"{error}, or one of {', '.join(o.name for o in _OTHERS)}") from None
+    divergence.require_chi_squared()
+    return Estimator(divergence.name, divergence)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A criterion to minimise under constraints. `effort` scales the number of starts."""
+
+    system: System
+    estimator: Estimator
+    criterion: Criterion
+    constraints: Constraints
+    effort: float = 1.0
+
+    @property
+    def moments(self) -> Moments:
+        return self.criterion.moments
+
+    def minimize(self, starts: Sequence[Array] = (), *, thorough: bool = True) -> Estimate:
+        """Search from those values of θ and, if `thorough`, from the default starts too."""
+        moments = self.moments
+        anchor = starts[0] if len(starts) else self.system.start
+        space = self._space(anchor)
+        xs = [moments.point(theta) for theta in starts]
+        if moments.projective is not None and (thorough or not xs):
+            xs.insert(0, two_stage(moments, space))
+        elif not xs:
+            assert anchor is not None
+            xs = [anchor]
+        search = Search(self.criterion, space)
+        search.run(xs, 0)
+        if thorough and moments.projective is None and not _plausible(search):
+            # GEL ignores the size of U, so from afar it can drift outward. GMM does not.
+            pilot = Search(Quadratic(moments, np.eye(moments.m)), space)
+            pilot.run(xs[:1], 0)
+            search.run([d.point.x for d in pilot.minima], 0)
+        search.run([], self.effort * thorough)
+        nearest = None if search.nearest is None else moments.theta(search.nearest[1])
+        return Estimate(self, tuple(search.minima), nearest)
+
+    def _space(self, anchor: Array | None) -> Space:
+        moments, constraints = self.moments, self.constraints
+        if moments.projective is not None:
+            sphere = Sphere(moments, constraints)
+            y = moments.projective.to_b[-1]
+            if not np.abs(y @ sphere.span).max(initial=0) > 1e-13 * np.abs(y).max():
+                raise EstimationError("the restrictions contradict each other")
+            if not (constraints.bounded or constraints.functions or self.estimator.steps):
+                return sphere
+            anchor = moments.theta(two_stage(moments, sphere)) if anchor is None else anchor
+        assert anchor is not None
+        return Region(moments, constraints, anchor)
+
+    def on(self, moments: Moments) -> Problem:
+        """The same problem on other rows."""
+        return replace(self, criterion=replace(self.criterion, moments=moments))  # type: ignore[type-var]
+
+
+def _plausible(search: Search) -> bool:
+    moments, best = search.criterion.moments, search.best
+    if best is None or not search.minima[0].settled:
+        return False
+    return 2 * moments.factor * best.value < 10 + 3 * moments.m
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What a search found: its distinct minima, least first, or else its nearest miss."""
+
+    problem: Problem
+    minima: tuple[Descent, ...]
+    nearest: Array | None = None
+
+    @cached_property
+    def theta(self) -> Array:
+        return self.locate(self.minima[0])
+
+    def locate(self, found: Descent) -> Array:
+        return self.problem.constraints.tidy(self.problem.moments.theta(found.point.x))
+
+    @property
+    def statistic(self) -> float:
+        """The least T found; inf if no θ was feasible."""
+        return self.height(self.minima[0]) if self.minima else np.inf
+
+    def height(self, found: Descent) -> float:
+        return max(2 * self.problem.moments.factor * found.point.value, 0.0)
+
+    def is_attained(self, found: Descent) -> bool:
+        projective = self.problem.moments.projective
+        return found.settled and (projective is None or projective.nearness(found.point.x) > 1e-8)
+
+    def checked(self) -> Estimate:
+        """Itself, if the least value is attained at a finite θ; else raise and say why not."""
+        if not self.minima:
+            raise self._infeasible()
+        if self.is_attained(self.minima[0]):
+            return self
+        message = (
+            f"the infimum of T, {self.statistic:.6g}, is at infinity, or T is flat there: the "
+            f"search ran to {self._spell(self.theta)} and found no minimum. The parameters are "
+            "not identified by these moments on these data."
+        )
+        for found in filter(self.is_attained, self.minima):
+            local = f"T = {self.height(found):.6g} at {self._spell(self.locate(found))}"
+            raise EstimationError(f"{message} The best local minimum is {local}; give bounds.")
+        raise EstimationError(f"{message} Give bounds, or other moments.")
+
+    def _spell(self, theta: Array) -> str:
+        names = self.problem.system.names
+        return ", ".join(f"{name} = {x:.6g}" for name, x in zip(names, theta, strict=True))
+
+    def _infeasible(self) -> EstimationError:
+        system = self.problem.system
+        if self.nearest is None:
+            return EstimationError("no θ meets the bounds and restrictions with finite moments")
+        U = system.U(self.nearest)
+        if not np.isfinite(U).all():
+            return EstimationError(f"the moments are not finite at {self._spell(self.nearest)}")
+        instance = Instance(U, system.moment_names, system.moments.mass, False)
+        certificate = certify(instance, self.problem.estimator.divergence.primal_side.domain)
+        if certificate.position == "interior":
+            return EstimationError(
+                f"the search cannot move from {self._spell(self.nearest)}: the moments are "
+                "collinear or not differentiable there, or it is within rounding of the boundary"
+            )
+        return InfeasibleError(
+            f"no feasible θ was found. At the nearest miss, {self._spell(self.nearest)}, the "
+            f"exact verdict is '{certificate.position}' (this error's `certificate`). Fit "
+            "model.adjusted(), or a penalised divergence such as penalized('EL', 0.01), or CUE.",
+            self.nearest,
+            certificate,
+        )
+
+
+def pose(
+    system: System, estimator: Estimator, method: Method, constraints: Constraints, effort: float
+) -> Problem:
+    """The problem of a one-step estimator, or of GMM's first step."""
+    moments = system.moments
+    criterion: Criterion
+    if estimator.steps:
+        if method.name != "newton":
+            raise ValueError(f"{estimator.name} has no inner problem, so method does not apply")
+        if estimator.steps == 1 and system.iv is None:
+            raise ValueError("2SLS is for linear IV; use 'GMM' for this model")
+        criterion = Quadratic(moments, moments.first_step)
+    elif estimator.outer is not None:
+        criterion = Tilted(moments, estimator.divergence, method, estimator.outer)
+    else:
+        criterion = Profile(moments, estimator.divergence, method)
+    return Problem(system, estimator, criterion, constraints, effort)
+
+
+def estimate(problem: Problem, starts: Sequence[Array] = ()) -> Estimate:
+    """Minimise; for GMM, through its steps, so that the result's problem has the last weighting."""
+    steps, moments = problem.estimator.steps, problem.moments
+    if not steps:
+        return problem.minimize(starts)
+    # The first weighting is scaled so that the criterion is of the size of a χ² statistic.
+    anchor = starts[0] if len(starts) else problem.system.start
+    if anchor is None:
+        anchor = moments.theta(two_stage(moments, Sphere(moments, problem.constraints)))
+    first = moments.first_step * moments.m / np.sum(moments.first_step * variance(moments, anchor))
+    found = replace(problem, criterion=Quadratic(moments, first)).minimize(starts)
+    for step in range(2, steps + 1):
+        previous = found.checked().theta
+        weighting = np.linalg.inv(variance(moments, previous))
+        problem = replace(problem, criterion=Quadratic(moments, weighting))
+        found = problem.minimize([previous], thorough=step == 2).checked()
+        change = found.minima[0].point.x - moments.point(previous)
+        if steps == 2 or change @ found.minima[0].point.hessian @ change < 1e-14:
+            return found
+    if steps > 2:
+        raise EstimationError(f"iterated GMM did not settle in {steps} steps; it may be cycling")
+    return found
+
+
+def variance(moments: Moments, theta: Array) -> Array:
+    """The uncentred Ω at θ, in working coordinates."""
+    return moments.at(moments.point(theta)).second_moment(moments.mass / moments.mass.sum())
+
+
+def with_automatic_bandwidth(system: System) -> System:
+    """Choose the bandwidth, if it is still open, from the moments at GMM's first step."""
+    if system.sampling.smoothing is None or system.sampling.bandwidth is not None:
+        return system
+    moments, free = system.moments, Constraints.of(system.names, system.pinned, None)
+    first = Problem(
+        system, as_estimator("2SLS"), Quadratic(moments, moments.first_step), free, effort=0.0
+    )
+    # Whitened columns make the choice indifferent to the units and origins of the instruments.
+    U = system.U(estimate(first).checked().theta)
+    return replace(system, sampling=system.sampling.with_bandwidth((U @ find_basis(U).lift).T))

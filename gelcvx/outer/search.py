@@ -1,0 +1,135 @@
+"""The search for the least value of a criterion, from several starts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gelcvx.arrays import Array
+from gelcvx.divergences.catalogue import penalized
+from gelcvx.divergences.family import EL
+from gelcvx.inner.instance import HULL
+from gelcvx.outer.criteria import Criterion, Point, Profile, Quadratic
+from gelcvx.outer.descent import Descent, descend
+from gelcvx.outer.spaces import Space
+from gelcvx.outer.starts import scatter
+
+_PENALTIES = (1.0, 1e-2, 1e-5)
+_RESCUES = 6
+
+
+class Search:
+    """The minima found so far, least first.
+
+    `nearest` is the x that came closest to feasibility, in case there are none.
+    """
+
+    def __init__(self, criterion: Criterion, space: Space) -> None:
+        self.criterion, self.scout, self.space = criterion, criterion.scout, space
+        self.minima: list[Descent] = []
+        self.nearest: tuple[float, Array] | None = None
+
+    def run(self, starts: Sequence[Array], effort: float) -> None:
+        """Descend from each start, then look elsewhere; `effort` scales how many places."""
+        with np.errstate(all="ignore"):
+            for start in starts:
+                if (x := self.space.enter(start)) is not None:
+                    self.descend_from(x)
+            convex = isinstance(self.criterion, Quadratic) and self.criterion.moments.projective
+            for _ in range(3 if effort and not convex else 0):
+                before = self.best
+                if before is not None and self._unbeatable(self.minima[0]):
+                    break
+                self._explore(effort)
+                # A new best moves the centre of the scatter, so it earns another round.
+                if self.best is before:
+                    break
+
+    @property
+    def best(self) -> Point | None:
+        return self.minima[0].point if self.minima else None
+
+    def _unbeatable(self, found: Descent) -> bool:
+        is_point = not self.space.chart(found.point).basis.size and not self.space.bounded
+        return is_point or (found.settled and found.point.value < max(1e-14, self.criterion.noise))
+
+    def descend_from(self, x: Array, point: Point | None = None) -> None:
+        if point is None or self.scout != self.criterion:
+            point = self.criterion.at(x)
+        if point is None and (inside := self._rescue(x)) is not None:
+            point = self.criterion.at(inside)
+        if point is None or self._known(point):
+            return
+        found = descend(self.criterion, self.space, point, self._known)
+        if not found.interrupted and not self._repeats(found):
+            self.minima.append(found)
+            # Of two equal values, a strict minimum goes first.
+            self.minima.sort(key=lambda d: d.point.value + 1e-9 * (not d.settled))
+
+    def _known(self, point: Point) -> bool:
+        """Whether the point lies in the quadratic bowl of a minimum that has been found."""
+        for known, settled, _ in self.minima:
+            (step,), (length,) = self.space.offsets(known.x, point.x[None])
+            bowl = step @ known.hessian @ step / 2
+            rise = point.value - known.value
+            near = length < 0.03 and bowl < 0.05 and abs(rise - bowl) < 0.2 * bowl + 1e-7
+            if settled and (near or length < 1e-6):
+                return True
+        return False
+
+    def _repeats(self, found: Descent) -> bool:
+        value = found.point.value
+        return not found.settled and any(
+            abs(d.point.value - value) < 1e-7 * (1 + value) for d in self.minima
+        )
+
+    def _rescue(self, x: Array) -> Array | None:
+        """Reach the hull by descending penalised criteria, which are finite everywhere."""
+        scout = self.scout
+        if not isinstance(scout, Profile):
+            return None
+        base = EL if scout.divergence.primal_side.domain == HULL else scout.divergence
+        strict = Profile(scout.moments, scout.divergence)
+
+        def feasible(point: Point) -> bool:
+            return strict.inner(scout.moments.at(point.x)) is not None
+
+        value = np.inf
+        for strength in _PENALTIES:
+            relaxed = Profile(scout.moments, penalized(base, strength))
+            if (point := relaxed.at(x)) is None:
+                break
+            found = descend(relaxed, self.space, point, feasible)
+            x, value = found.point.x, found.point.value
+            if found.interrupted:
+                return x
+        if self.nearest is None or value < self.nearest[0]:
+            self.nearest = value, x
+        return None
+
+    def _explore(self, effort: float) -> None:
+        moments, best = self.criterion.moments, self.best
+        places, forced = scatter(moments, self.space, best, effort)
+        xs = [x for x in map(self.space.enter, places) if x is not None]
+        ceiling = np.inf if best is None else 2 * best.value + 8 / moments.factor
+        tried = [(x, self.scout.at(x, None, ceiling)) for x in xs]
+        points = sorted((p for _, p in tried if p is not None), key=lambda p: p.value)
+        for rank, point in enumerate(points):
+            if rank < forced or not self._leads_to_better(point, points[:rank]):
+                self.descend_from(point.x, point)
+        # In a narrow, curved valley, or a small feasible set, every trial point can miss.
+        missed = [x for x, point in tried if point is None]
+        wanted = int(_RESCUES * effort) if not self.minima else forced
+        for x in missed[:: max(len(missed) // wanted, 1)][:wanted] if wanted else []:
+            self.descend_from(x)
+
+    def _leads_to_better(self, point: Point, lower: list[Point]) -> bool:
+        """Whether the way to the nearest lower point starts downhill, with no room for a dip."""
+        lower = lower + [d.point for d in self.minima if d.point.value <= point.value]
+        if not lower:
+            return False
+        steps, lengths = self.space.offsets(point.x, np.array([p.x for p in lower]))
+        j = int(lengths.argmin())
+        if lengths[j] < 1e-6:
+            return True
+        back, _ = self.space.offsets(lower[j].x, point.x[None])
+        return bool(point.gradient @ steps[j] < 0 and lower[j].gradient @ back[0] > -1e-6)

@@ -1,0 +1,107 @@
+"""Where to look for other minima, and how hard."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from gelcvx.arrays import Array
+from gelcvx.moments.base import Moments
+from gelcvx.outer.criteria import Point
+from gelcvx.outer.spaces import Region, Space, Sphere
+
+
+@lru_cache(maxsize=256)
+def spread(count: int, dimension: int) -> Array:
+    """Evenly spread points of the unit cube, the same on every call (a Kronecker sequence)."""
+    ratio = 2.0
+    for _ in range(40):
+        ratio = (1 + ratio) ** (1 / (dimension + 1))
+    steps = ratio ** -np.arange(1.0, dimension + 1)
+    if dimension > 6:  # the sequence needs more points than are affordable to fill such a cube
+        return np.random.default_rng(0).random((count, dimension))
+    return (0.5 + np.arange(1, count + 1)[:, None] * steps) % 1
+
+
+def canonical(moments: Moments, space: Space) -> tuple[Array, Array]:
+    """The squared canonical correlations within the space, ascending, and their directions."""
+    assert moments.projective is not None
+    rho = moments.projective.correlations
+    if not isinstance(space, Sphere) or space.span.shape[1] == len(rho):
+        return rho**2, np.eye(len(rho))
+    _, singular, turn = np.linalg.svd(rho[:, None] * space.span, full_matrices=False)
+    return singular[::-1] ** 2, turn[::-1] @ space.span.T
+
+
+def two_stage(moments: Moments, space: Space) -> Array:
+    """The 2SLS estimate within the space, as a direction."""
+    assert moments.projective is not None
+    squares, directions = canonical(moments, space)
+    y = directions @ moments.projective.to_b[-1]
+    return (y / np.abs(y).max() / (squares + 1e-30)) @ directions
+
+
+def scatter(moments: Moments, space: Space, best: Point | None, effort: float) -> tuple[Array, int]:
+    """Points to try, given the best minimum so far, and how many deserve a descent regardless."""
+    if moments.projective is not None:
+        points, forced = _directions(moments, space, best, effort)
+    else:
+        assert isinstance(space, Region)
+        points, forced = _around(space, best, effort)
+    if isinstance(space, Region) and space.constraints.bounded:
+        c = space.constraints
+        middle = space.anchor if best is None else moments.theta(best.x)
+        lower = np.where(np.isfinite(c.lower), c.lower, np.minimum(middle, c.upper))
+        upper = np.where(np.isfinite(c.upper), c.upper, np.maximum(middle, c.lower))
+        shares = np.clip(1.2 * spread(int(8 * effort * min(moments.k, 4)), moments.k) - 0.1, 0, 1)
+        points = np.vstack([points, *map(moments.point, lower + shares * (upper - lower))])
+    return points, forced
+
+
+def _directions(
+    moments: Moments, space: Space, best: Point | None, effort: float
+) -> tuple[Array, int]:
+    """Linear IV: cover the canonical directions in which T could be as low as the best so far."""
+    squares, directions = canonical(moments, space)
+    n = min(moments.mass.sum() * moments.factor, 1e3 * moments.n)
+    df = moments.m - len(squares) + 1
+    T = n if best is None else 2 * moments.factor * best.value
+    level = (T + df + 3) / n
+    weak = int(np.sum(squares[1:] < 6 * level))
+    # A large T, or few rows for each moment, brings minima that the correlations do not foresee.
+    rough = df + 3 * np.sqrt(2 * df) + 3 < T or moments.n < 15 * moments.m
+    free = len(squares) - 1
+    points = [directions[: weak + 2]]
+    if weak:
+        count = int(effort * 20 * min(weak, 5) ** 1.5)
+        points.append(_normal(count, free + 1) / (squares + 6 * level) ** 2 @ directions)
+    count = int(effort * (16 * min(free, 4) if rough else 2))
+    points.append(_normal(count, free + 1)[:, ::-1] / np.sqrt(squares + level) @ directions)
+    return np.vstack(points), int(
+        effort * (2 * (min(weak, 5) - (weak > 0)) + 2 * rough * (free > 1))
+    )
+
+
+def _normal(count: int, dimension: int) -> Array:
+    if dimension == 2:  # directions in the plane can be spaced exactly
+        angles = (np.arange(count) + 0.37) * np.pi / max(count, 1)
+        return np.column_stack([np.cos(angles), np.sin(angles)])
+    return ndtri(spread(count, dimension))
+
+
+def _around(space: Region, best: Point | None, effort: float) -> tuple[Array, int]:
+    """Any other model: go out along the axes of the confidence ellipsoid, and between them."""
+    if best is None:
+        centre, axes = space.anchor, space.tangent(space.anchor, []) / 8
+    else:
+        centre, steps = best.x, space.tangent(best.x, [])
+        curvatures, directions = np.linalg.eigh(steps.T @ best.hessian @ steps)
+        axes = steps @ directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))
+    free = axes.shape[1]
+    radii = np.geomspace(2, 128, max(int(7 * effort), 2))
+    steps = np.outer(np.concatenate([radii, -radii]), axes[:, 0])
+    if free > 1:
+        count = int(effort * 8 * min(free, 6))
+        lengths = np.resize(radii, count)[:, None] / np.sqrt(free)
+        steps = np.vstack([steps, lengths * ndtri(spread(count, free)) @ axes.T])
+    return centre + steps, int(effort * 3 * min(free - 1, 3))
