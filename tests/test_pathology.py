@@ -201,3 +201,17 @@ def test_bounded_weights_have_their_own_boundary(method):
     assert (edge.status, edge.raw_weights.tolist()) == ("on_boundary", [2, 0.5])
     assert edge.value == pytest.approx((1.5 * np.log(1.5) + 1.5 * np.log(3)) / 3)
     assert (beyond.status, beyond.value) == ("outside_hull", np.inf)
+
+
+@pytest.mark.parametrize(
+    ("member", "U", "status"),
+    [
+        (gc.bounded_logit(0.5, 2), [[-1, 0], [4, 0], [0, 1], [0, -1.5]], "on_boundary"),
+        (gc.bounded_logit(0.5, 2), [[-1, 0], [4 + 1e-15, 0], [0, 1], [0, -1.5]], "outside_hull"),
+        (gc.bounded_logit(0.5, 2), [[-1, 0], [1, 0], [1e-3, 1], [0, -1.5]], "optimal"),
+        (gc.ET, [[1, 0], [4, 0], [0, 1], [0, -1.5]], "on_boundary"),
+    ],
+)
+def test_a_warm_start_far_along_the_separating_ray(member, U, status):
+    for distance in np.geomspace(1, 3000, 25):
+        assert gc.solve(U, member, start=[-distance, 0]).status == status

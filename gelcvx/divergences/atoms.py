@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import partial, reduce
 from numbers import Real
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -46,8 +47,8 @@ def _huber(u: Node, M: Fraction) -> Node:
     return sym.select(size - M, size * (2 * M) - M * M, u**2)
 
 
-_FORMULAS: dict[str, Callable[..., Node]] = {
-    "AddExpression": lambda *args: sum(args, sym.lift(0)),
+_FORMULAS: dict[str, Any] = {
+    "AddExpression": lambda *args: sum(args),
     "NegExpression": lambda u: -u,
     "multiply": lambda u, w: u * w,
     "DivExpression": lambda u, w: u / w,

@@ -73,6 +73,11 @@ class Convex:
         return float(self.slopes[0]), float(self.slopes[1])
 
     @cached_property
+    def rounding_ends(self) -> tuple[float, ...]:
+        """The limits of φ' that it rounds to before it gets there: those finite and not 0."""
+        return tuple(end for end in self.slope_range if end and math.isfinite(end))
+
+    @cached_property
     def end_values(self) -> tuple[float, float]:
         """φ at the ends of its domain; inf at an open or infinite end."""
         low, high = (

@@ -25,6 +25,7 @@ from gelcvx.inner.linear_algebra import (
     cholesky,
     cholesky_solve,
     combine_rows,
+    products,
 )
 
 
@@ -75,6 +76,12 @@ def ascend(
         XT, scale, counts, target, tape.code, tape.constants, tape.registers, *G.slope_range,
         ceiling, patience, lam, omega, curvature, factor,
     )  # fmt: skip
+    if G.rounding_ends and outcome == CONVERGED:
+        # A weight that has rounded to its bound looks settled, so the other rows must span.
+        free = np.all([np.abs(omega - end) > 1e-9 * abs(end) for end in G.rounding_ends], axis=0)
+        share = free * curvature * (scale**2 if len(scale) else 1.0)
+        if not (free.all() or cholesky(products(XT, XT, share))):
+            outcome = STATIONARY
     return Ascent(outcome, value, lam, omega, curvature, factor)
 
 
