@@ -37,7 +37,13 @@ def cressie_read_F(gamma: fmpq, w: fmpq) -> arb:
 
 
 def _power(u: arb, p: arb) -> arb:
-    return u * u if p == 2 else u**p
+    around_zero = p > 0 and u.is_finite() and u.contains(0)
+    return arb(0, (u.abs_upper() ** p).upper()) if around_zero else u * u if p == 2 else u**p
+
+
+def _xlogx(u: arb) -> arb:
+    """|u·log u| ≤ √u on [0, 1]."""
+    return arb(0, u.abs_upper().sqrt().upper()) if u.contains(0) and u < 1 else u * u.log()
 
 
 def _select(c: arb, u: arb, w: arb) -> arb:
@@ -53,7 +59,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., arb], str]] = {
     "pow": (_power, "({}^({}))"),
     "log": (lambda u, c: (u + c).log(), "log({} + {})"),
     "exp": (lambda u, c: u.exp() - c, "(exp({}) - {})"),
-    "xlogx": (lambda u: u if u.is_zero() else u * u.log(), "xlogx({})"),
+    "xlogx": (_xlogx, "xlogx({})"),
     "select": (_select, "({1} if {0} > 0 else {2})"),
 }
 

@@ -1,4 +1,7 @@
-"""Evaluate formulas in ball arithmetic: each result contains the true value, or is NaN."""
+"""Evaluate formulas in ball arithmetic: each result contains the true value, or is NaN.
+
+That holds where the formula is defined; callers check the domain.
+"""
 
 import math
 import operator
@@ -53,7 +56,7 @@ def _apply(node: Node, args: list[list[arb]]) -> list[arb]:
         case "exp":
             return list(map(arb.expm1 if node.data[0] else arb.exp, args[0]))
         case "xlogx":
-            return [u if u.is_zero() else u * u.log() for u in args[0]]
+            return list(map(_xlogx, args[0]))
         case "select":
             zero = arb(0)
             return [
@@ -71,11 +74,16 @@ def _power(us: list[arb], p: Fraction) -> list[arb]:
         return [u**exponent for u in us]
     # FLINT gives NaN for the power of a ball that holds 0; the size of the result is still known.
     return [
-        (abs(u).upper() ** exponent).union(-(abs(u).upper() ** exponent))
-        if u.contains(0) and not u.is_zero() and p.denominator == 1
+        arb(0, (u.abs_upper() ** exponent).upper())
+        if u.contains(0) and u.is_finite()
         else u**exponent
         for u in us
     ]
+
+
+def _xlogx(u: arb) -> arb:
+    """An end such as 1/3 is no float, so u can be a ball around 0. There |u·log u| ≤ √u."""
+    return arb(0, u.abs_upper().sqrt().upper()) if u.contains(0) and u < 1 else u * u.log()
 
 
 def _roots(inverse: Inverse, targets: list[arb]) -> list[arb]:
@@ -103,7 +111,9 @@ def _approach(inverse: Inverse, targets: list[arb]) -> list[arb]:
     (guesses,) = Tape(root(X, inverse))([float(t) for t in targets])
     xs = [arb(guess) if math.isfinite(guess) else start.mid() for guess in guesses.tolist()]
     # A root can be nearer to an end than floats can tell.
-    xs = [x if low < x < high else (x + (start - x) * 2.0**-50).mid() for x in xs]
+    hair = arb(2) ** (8 - ctx.prec)
+    ends = [None if low < x < high else high if x > start else low for x in xs]
+    xs = [x if e is None else (e + (start - e) * hair).mid() for x, e in zip(xs, ends, strict=True)]
     rows, settled = list(range(len(xs))), arb(2) ** (-2 * ctx.prec // 3)
     for _ in range(ctx.prec.bit_length()):
         jets = evaluate_all([inverse.slope, inverse.curvature], [xs[i] for i in rows])

@@ -167,6 +167,8 @@ class _Search:
             corner = np.where(pull > 0, box.upper, np.where(pull < 0, box.lower, centre))
             candidates.append(np.where(np.isfinite(corner), corner, centre))
         self._split(box, centre, np.abs(D[least != most]))
+        if not box.parts:  # adjacent floats have no middle
+            candidates += [np.where(np.isfinite(x), x, centre) for x in (box.lower, box.upper)]
         return candidates
 
     def _split(self, box: _Box, centre: Array, slopes: Array) -> None:
