@@ -27,6 +27,7 @@ from gelcvx.moments.system import System
 from gelcvx.outer.constraints import Restrictions, position
 from gelcvx.outer.estimation import Estimate
 from gelcvx.parallel import require_count
+from gelcvx.proofs.global_optimum import GlobalCertificate, certify_global
 
 _SET_KINDS = {"lr": "LR", "wald": "Wald", "anderson_rubin": "Anderson–Rubin"}
 
@@ -135,6 +136,21 @@ class Fit(Report):
             solver=solver,
             **({"enclose": True} if enclose else {}),
         )
+
+    def certify_global(
+        self, *, tolerance: float = 1e-4, budget: float = 30.0, progress: bool | None = None
+    ) -> GlobalCertificate[Fit]:
+        """Bound the least T over all θ, or over the fit's bounds, by branch and bound.
+
+        For linear IV. `tolerance` is on T, and `budget` is in seconds.
+        """
+
+        def as_fit(best: Estimate) -> Fit:
+            return (
+                self if best is self.estimate else Fit.of(best, self.method, self.covariance_kind)
+            )
+
+        return certify_global(self.estimate, as_fit, tolerance, budget, progress)
 
     def with_covariance(self, kind: str) -> Fit:
         """The same fit with the "default", "implied" or "robust" covariance."""

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import gelcvx as gc
+
 DATA = Path(__file__).parent / "data"
 FITS = json.loads((DATA / "fits.json").read_text())
 HARD_CASES = json.loads((DATA / "hard_cases.json").read_text())
@@ -35,3 +37,26 @@ def awkward(seed, n=None):
     if seed % 3 == 0:
         U = np.column_stack([U, U @ rng.normal(size=m)])
     return U * 10.0 ** rng.uniform(-8, 8, U.shape[1])
+
+
+def iv_sample(
+    seed, n=200, endogenous=1, controls=0, excluded=3, strength=200.0, tails=None, bias=0.0
+):
+    """(y, D, W) with θ = 1. `strength` is the concentration parameter of each endogenous regressor.
+
+    `tails` makes the errors t with so many degrees of freedom; `bias` makes an instrument invalid.
+    """
+    rng = np.random.default_rng(seed)
+    Z, X = rng.normal(size=(n, excluded)), rng.normal(size=(n, controls))
+    X[:, :1] = 1.0
+    u = rng.normal(size=n) if tails is None else rng.standard_t(tails, n)
+    slopes = np.linalg.qr(rng.normal(size=(excluded, endogenous)))[0] * np.sqrt(strength / n)
+    D = np.column_stack([X, Z @ slopes + 0.6 * u[:, None] + 0.8 * rng.normal(size=(n, endogenous))])
+    return D.sum(axis=1) + u + bias * Z[:, 0], D, np.column_stack([X, Z])
+
+
+def dense_scan(y, D, W, divergence, points=400):
+    """T over every direction of a one-parameter model, by the inner solver alone."""
+    angles = np.linspace(0, np.pi, points, endpoint=False)
+    residuals = np.outer(np.cos(angles), y) - np.outer(np.sin(angles), D[:, 0])
+    return [2 * gc.solve(W * e[:, None], divergence).value for e in residuals]

@@ -68,12 +68,14 @@ class Projective:
     """Linear IV's coordinates: x is a direction, with (−θ, 1) proportional to ``to_b @ x``.
 
     The residual has mean square |x|², and the axes are the canonical directions of (D, y) on W,
-    in ascending order of `correlations`. GEL does not depend on the length of x.
+    in ascending order of `correlations`. GEL does not depend on the length of x. `condition` is
+    how much the change of coordinates magnifies rounding error.
     """
 
     to_b: Array
     from_b: Array
     correlations: Array
+    condition: float
 
     def nearness(self, x: Array) -> float:
         """The share of the residual that y alone explains; 0 where θ is infinite."""

@@ -56,7 +56,9 @@ class LinearMoments(Moments):
         WT = np.ascontiguousarray(W.T) if sound else basis.lift.T @ W.T
         mass = times(self.mass, weights)
         mass = mass / mass.sum()
-        ZT = (to_b := _whitener(Z, names)).T @ Z.T
+        Z_basis = _full_basis(Z, names)
+        to_b = Z_basis.whitener
+        ZT = to_b.T @ Z.T
         second = products(WT, WT, mass)
         W_root = np.linalg.inv(np.linalg.cholesky(second))
         Z_root = np.linalg.inv(np.linalg.cholesky(products(ZT, ZT, mass)))
@@ -64,7 +66,8 @@ class LinearMoments(Moments):
         turn = turn[::-1] @ Z_root
         correlations = np.append(singular, np.zeros(self.k + 1 - len(singular)))[::-1]
         from_b = np.linalg.solve(turn.T, np.linalg.inv(to_b))
-        self.projective = Projective(to_b @ turn.T, from_b, correlations)
+        condition = float(basis.condition + Z_basis.condition)
+        self.projective = Projective(to_b @ turn.T, from_b, correlations, condition)
         self.WT, self.ZT, self.first_step = times(WT, weights), turn @ ZT, W_root.T @ W_root
 
     def at(self, x: Array) -> Local:
@@ -82,10 +85,10 @@ def _moderate(whitener: Array) -> bool:
     return bool(sizes.min() > 1e-30 and sizes.max() < 1e30)
 
 
-def _whitener(Z: Array, names: Sequence[str]) -> Array:
+def _full_basis(Z: Array, names: Sequence[str]) -> Basis:
     basis = find_basis(Z)
     if not basis.redundant:
-        return basis.whitener
+        return basis
     regressors = find_basis(Z[:, :-1])
     for j, coefficients in regressors.redundant.items():
         others = [

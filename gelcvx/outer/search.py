@@ -118,7 +118,7 @@ class Search:
                 self.descend_from(point.x, point)
         # In a narrow, curved valley, or a small feasible set, every trial point can miss.
         missed = [x for x, point in tried if point is None]
-        wanted = int(_RESCUES * effort) if not self.minima else forced
+        wanted = int(_RESCUES * effort) if not self.minima else forced * (not moments.projective)
         for x in missed[:: max(len(missed) // wanted, 1)][:wanted] if wanted else []:
             self.descend_from(x)
 

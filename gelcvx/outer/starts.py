@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from gelcvx.arrays import Array
-from gelcvx.moments.base import Moments
+from gelcvx.moments.base import Moments, times
 from gelcvx.outer.criteria import Point
 from gelcvx.outer.spaces import Region, Space, Sphere
 
@@ -58,28 +58,39 @@ def scatter(moments: Moments, space: Space, best: Point | None, effort: float) -
     return points, forced
 
 
+def weak_count(moments: Moments, squares: Array, T: float) -> tuple[int, float]:
+    """How many canonical directions after the first could hold a value near T, and at what ρ²."""
+    df = moments.m - len(squares) + 1
+    level = min((T + df + 3) / (moments.mass.sum() * moments.factor), 1.0)
+    return int(np.sum(squares[1:] < 6 * level)), level
+
+
 def _directions(
     moments: Moments, space: Space, best: Point | None, effort: float
 ) -> tuple[Array, int]:
     """Linear IV: cover the canonical directions in which T could be as low as the best so far."""
     squares, directions = canonical(moments, space)
-    n = min(moments.mass.sum() * moments.factor, 1e3 * moments.n)
-    df = moments.m - len(squares) + 1
-    T = n if best is None else 2 * moments.factor * best.value
-    level = (T + df + 3) / n
-    weak = int(np.sum(squares[1:] < 6 * level))
-    # A large T, or few rows for each moment, brings minima that the correlations do not foresee.
-    rough = df + 3 * np.sqrt(2 * df) + 3 < T or moments.n < 15 * moments.m
+    T = np.inf if best is None else 2 * moments.factor * best.value
+    weak, level = weak_count(moments, squares, T)
+    # Very uneven weights bring minima that the correlations do not foresee.
+    rough = best is None or _unevenness(moments, best) > 0.7
     free = len(squares) - 1
     points = [directions[: weak + 2]]
     if weak:
         count = int(effort * 20 * min(weak, 5) ** 1.5)
         points.append(_normal(count, free + 1) / (squares + 6 * level) ** 2 @ directions)
-    count = int(effort * (16 * min(free, 4) if rough else 2))
-    points.append(_normal(count, free + 1)[:, ::-1] / np.sqrt(squares + level) @ directions)
-    return np.vstack(points), int(
-        effort * (2 * (min(weak, 5) - (weak > 0)) + 2 * rough * (free > 1))
-    )
+    if rough:
+        count = int(effort * 16 * min(free, 4))
+        points.append(_normal(count, free + 1) / np.sqrt(squares + level) @ directions)
+    return np.vstack(points), int(effort * 2 * (min(max(weak - 1, 0), 4) + rough * (free > 1)))
+
+
+def _unevenness(moments: Moments, best: Point) -> float:
+    """The largest |λ'U_i|, which is about how far the most extreme weight is from 1."""
+    if not len(best.lam):
+        return 0.0
+    local = moments.at(best.x)
+    return float(np.abs(times(best.lam @ local.XT, local.scale)).max())
 
 
 def _normal(count: int, dimension: int) -> Array:
