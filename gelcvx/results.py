@@ -14,6 +14,7 @@ from scipy.special import chdtri, ndtri
 from gelcvx.arrays import Array, as_floats
 from gelcvx.display import Report, Text
 from gelcvx.inference import sets, tests
+from gelcvx.inference.bias import Bias, second_order_bias
 from gelcvx.inference.calibration import Bootstrap, as_bootstrap
 from gelcvx.inference.covariance import covariance_root
 from gelcvx.inference.first_stage import first_stage
@@ -155,6 +156,10 @@ class Fit(Report):
     def with_covariance(self, kind: str) -> Fit:
         """The same fit with the "default", "implied" or "robust" covariance."""
         return Fit.of(self.estimate, self.method, kind)
+
+    def bias(self) -> Bias:
+        """The bias of order 1/n by source (Newey and Smith 2004), and the corrected estimate."""
+        return second_order_bias(self.estimate)
 
     def overidentification_test(
         self, kind: str | None = None, *, calibration: Bootstrap | str | None = None
