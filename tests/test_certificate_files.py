@@ -20,7 +20,7 @@ from gelcvx.checker.document import digest
 from gelcvx.checker.functions import conjugate_bounds
 from gelcvx.files import atomic_write
 from tests.oracles import DIGITS, cressie_read_jet, dual_value, hull_position, to_mp
-from tests.samples import DATA, noise
+from tests.samples import DATA, MEMBERS, noise
 
 FRAME = pd.DataFrame({"wage": [-1, 2, 0.5, -0.25, 3], "educ": [1, -1, 0.1, -2, 0.75]})
 LINE = np.column_stack([np.arange(1, 6), np.ones(5), np.ones(5), np.arange(1, 6)])
@@ -124,7 +124,7 @@ def test_an_edit_without_a_new_digest_is_refused(path):
 )
 def test_other_files_raise(content, path):
     path.write_bytes(content)
-    with pytest.raises(ValueError, match="certificate.json"):
+    with pytest.raises(ValueError, match=r"certificate\.json"):
         verify_file(path, FRAME)
 
 
@@ -353,6 +353,8 @@ def test_three_points_never_understate_a_conjugate(domain):
     assert finite > 50
 
 
-def test_a_large_enclosure_round_trips(path):
-    gc.enclose(U := noise(0, 2000, 4), "Hellinger").save(path)
-    assert verify_file(path, U)
+@pytest.mark.parametrize("member", MEMBERS)
+def test_a_large_enclosure_round_trips(member, path):
+    enclosure = gc.enclose(U := noise(0, 5000, 4), member)
+    enclosure.save(path)
+    assert verify_file(path, U) and enclosure.width < 1e-20

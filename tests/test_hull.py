@@ -11,7 +11,7 @@ import pytest
 
 import gelcvx as gc
 from gelcvx.inner import separation
-from gelcvx.inner.rational import to_fractions, to_matrix
+from gelcvx.inner.rational import exact_products, to_fractions, to_matrix
 from tests.oracles import hull_position
 from tests.samples import HARD_CASES, noise
 
@@ -174,6 +174,15 @@ def test_other_data_do_not_verify():
 def test_floats_become_rationals_exactly():
     for values in (noise(0, 9, 1)[:, 0], np.array([0, 5e-324, -1e308, 0.1]), np.array([1e30, 3.0])):
         assert to_fractions(to_matrix(values).entries()) == tuple(map(Fraction, values))
+
+
+@pytest.mark.parametrize("spread", [0, 30, 900])
+def test_products_are_exact(spread):
+    rng = np.random.default_rng(spread)
+    A = rng.uniform(0.99, 1, (2047, 3)) * 2.0 ** rng.integers(-spread, spread + 1, (2047, 3))
+    B = A[::-1, :2] * rng.integers(-1, 2, (2047, 2))
+    for right in (A, B):
+        assert exact_products(A, right) == to_matrix(A).transpose() * to_matrix(right)
 
 
 def test_explanation_names_the_moments_that_conflict():

@@ -5,7 +5,7 @@ constraints are Σ c_i ω_i X_i = t, where t is 0, after Σ c_i if `normalize`.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from flint import fmpq, fmpq_mat
@@ -13,7 +13,7 @@ from flint import fmpq, fmpq_mat
 from gelcvx.arrays import Array
 
 Claim = Mapping[str, Any]
-End = fmpq | None  # None is infinite
+End: TypeAlias = fmpq | None  # None is infinite
 
 #: A moment is redundant if other moments give it, in every row, to this share of the row's size.
 REDUNDANCY = 2.0**-40
@@ -28,7 +28,7 @@ def require(condition: object, reason: str) -> None:
         raise Refusal(reason)
 
 
-def numbers(texts: Sequence[str], count: int, what: str) -> list[fmpq]:
+def numbers(texts: Sequence[str | int], count: int, what: str) -> list[fmpq]:
     """FLINT reads "p/q" at any length; Python's own int stops at 4,300 digits."""
     require(isinstance(texts, list) and len(texts) == count, f"there must be {count} {what}")
     return [fmpq(text) for text in texts]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -12,7 +12,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from flint import arb, fmpq
+from flint import arb, fmpq, fmpq_mat
 from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array
@@ -24,6 +24,7 @@ from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
 from gelcvx.divergences.symbolic import Number
 from gelcvx.files import PathLike
+from gelcvx.inner.first_pass import first_pass
 from gelcvx.inner.hull import HullCertificate, Position, certify, constraint_claim
 from gelcvx.inner.instance import Instance
 from gelcvx.inner.pair import Pair, clip, margin
@@ -50,7 +51,7 @@ class _Bounds:
     lower: Number
     upper: Number
     lam: list[fmpq]
-    omega: list[fmpq]
+    omega: Iterable[fmpq]
     maximisers: list[fmpq]
     bits: int
 
@@ -128,7 +129,8 @@ class Enclosure(Report):
         if not self.dropped or self.exact_upper == math.inf:
             return True
         X, counts, target = self.instance.unreduced()
-        return not any(System(X, counts, to_matrix(target)).shortfall(self._bounds.omega).entries())
+        system = System(X, counts, to_matrix(target))
+        return not any(system.shortfall(list(self._bounds.omega)).entries())
 
     def claim(self) -> dict[str, Any]:
         """The bounds and their witness as plain data, in the form that the checker reads."""
@@ -235,7 +237,7 @@ def enclose_instance(
     return Enclosure(certificate.position, reason, divergence, certificate, instance, best)
 
 
-def _target(instance: Instance) -> Any:
+def _target(instance: Instance) -> fmpq_mat:
     target = to_matrix(instance.target)
     if instance.normalize:  # a sum of floats would round beyond 2^53
         target[0, 0] = sum(map(int, instance.counts.tolist()))
@@ -244,16 +246,25 @@ def _target(instance: Instance) -> Any:
 
 def _from_floats(system: System, pair: Pair, solution: Solution, lam: Array) -> _Bounds | None:
     """The gap is of second order in the errors of λ and ω, so floats usually suffice."""
-    if solution.status is not Status.OPTIMAL or not np.isfinite(lam).all():
+    if solution.status is not Status.OPTIMAL or not np.isfinite(
+        lam.sum() + solution.raw_weights.sum()
+    ):
         return None
     with np.errstate(all="ignore"):
         curvature = pair.G.jet(system.X @ lam)[2]
-    omega = clip(to_matrix(solution.raw_weights).entries(), pair.weight_ends, margin(_BITS[0]))
+    bits, exact_lam = _BITS[0], to_matrix(lam).entries()
+    if pair.gamma is not None and system.counts.max() == 1:
+        with balls.precision(bits):
+            if (sums := first_pass(system, pair, lam, solution.raw_weights, curvature)) is None:
+                return None
+            lower, upper = _end(sums[0], -1, bits), _end(sums[1], 1, bits)
+        return _Bounds(lower, upper, exact_lam, sums[2], [], bits) if lower > -math.inf else None
+    omega = clip(to_matrix(solution.raw_weights).entries(), pair.weight_ends, margin(bits))
     exact = system.corrected(omega, curvature)
     if exact is None or not all(inside(w, *pair.weight_ends) for w in (min(exact), max(exact))):
         return None
-    with balls.precision(_BITS[0] * (1 if pair.defining is None else 3)):
-        found = _evaluate(system, pair, to_matrix(lam).entries(), exact, _BITS[0])
+    with balls.precision(bits * (1 if pair.defining is None else 3)):
+        found = _evaluate(system, pair, exact_lam, exact, bits)
     return found if found.lower > -math.inf else None
 
 

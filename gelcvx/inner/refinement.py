@@ -38,26 +38,32 @@ class System:
     def shortfall(self, omega: list[fmpq]) -> fmpq_mat:
         return self.target - (fmpq_mat(1, len(omega), self.weighted(omega)) * self.rows).transpose()
 
-    def corrected(self, omega: list[fmpq], curvature: Array) -> list[fmpq] | None:
-        """ω with m entries changed so that it meets the constraints; None if X lacks the rank.
+    def changes(self, shortfall: fmpq_mat, curvature: Array) -> dict[int, fmpq] | None:
+        """Changes to m weights that make up the shortfall; None if X lacks the rank.
 
         A change d in row i widens the enclosure by c_i·d²/(2g'(v_i)), which picks the rows.
         """
-        m, shortfall = self.X.shape[1], self.shortfall(omega)
+        m = self.X.shape[1]
         if not any(shortfall.entries()):
-            return omega
+            return {}
         ease = np.sqrt(np.nan_to_num(curvature, posinf=1e100).clip(1e-100, 1e100) * self.counts)
-        scaled = self.X / np.abs(self.X).max(axis=0) * (ease / ease.max())[:, None]
-        rows = qr(scaled.T, mode="r", pivoting=True, check_finite=False)[1][:m]
+        scaled = np.array(self.X.T, order="C")
+        scaled /= np.abs(scaled).max(axis=1, keepdims=True)
+        scaled *= ease / ease.max()
+        rows = qr(scaled, mode="raw", pivoting=True, check_finite=False)[2][:m]
         if to_matrix(self.X[rows]).rank() < m:  # floats cannot see the rank
             order = np.argsort(-ease)
             rows = order[independent_columns(to_matrix(self.X[order].T))]
         if len(rows) < m:
             return None
-        omega = list(omega)
-        for i, mass in zip(rows, to_matrix(self.X[rows].T).solve(shortfall).entries(), strict=True):
-            omega[i] += mass / int(self.counts[i])
-        return omega
+        masses = to_matrix(self.X[rows].T).solve(shortfall).entries()
+        return {i: x / int(self.counts[i]) for i, x in zip(rows.tolist(), masses, strict=True)}
+
+    def corrected(self, omega: list[fmpq], curvature: Array) -> list[fmpq] | None:
+        """ω with those changes, so that it meets the constraints."""
+        if (changes := self.changes(self.shortfall(omega), curvature)) is None:
+            return None
+        return [w + changes[i] if i in changes else w for i, w in enumerate(omega)]
 
 
 def pulled_inside(omega: list[fmpq], anchor: list[fmpq], ends: tuple[End, End]) -> list[fmpq]:

@@ -12,13 +12,13 @@ from scipy.linalg import qr
 from scipy.optimize import nnls
 
 from gelcvx.arrays import Array
+from gelcvx.checker.constraints import End
 from gelcvx.divergences.symbolic import Number
 from gelcvx.inner.rational import independent_columns, to_column, to_end, to_matrix, to_rational
 from gelcvx.inner.scaling import find_basis
 from gelcvx.inner.solvers import run_solver
 
 _ZERO, _ONE = fmpq(0), fmpq(1)
-_End = fmpq | None  # None is infinite
 
 
 @dataclass(frozen=True)
@@ -182,13 +182,13 @@ def _box_guess(Y: Array, target: Array, low: float, high: float) -> Array:
     return np.where(guess < low + 1e-7, low, np.where(guess > high - 1e-7, high, guess))
 
 
-def _longest_step(w: list[fmpq], d: list[fmpq], low: _End, high: _End) -> fmpq:
+def _longest_step(w: list[fmpq], d: list[fmpq], low: End, high: End) -> fmpq:
     ends = ((high if step > 0 else low, x, step) for x, step in zip(w, d, strict=True) if step)
     return min([_ONE, *((end - x) / step for end, x, step in ends if end is not None)])
 
 
 def _nearest(
-    A: fmpq_mat, target: fmpq_mat, low: _End, high: _End, start: Array, Y: Array, T: Array
+    A: fmpq_mat, target: fmpq_mat, low: End, high: End, start: Array, Y: Array, T: Array
 ) -> tuple[list[fmpq], fmpq_mat | None]:
     """Minimise |T'(target − A'w)| over w in [low, high] by Lawson–Hanson steps; Y ≈ AT.
 
