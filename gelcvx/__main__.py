@@ -1,0 +1,6 @@
+"""``python -m gelcvx``."""
+
+from gelcvx.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="gelcvx")

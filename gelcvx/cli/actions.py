@@ -1,0 +1,154 @@
+"""What the commands that solve something do. Importing this module imports CVXPY."""
+
+import shlex
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+import gelcvx as gc
+from gelcvx.cli.console import Exit, finish, needs_extra, writing
+from gelcvx.cli.inputs import composed, estimate, member, read_model, read_moments
+from gelcvx.cli.options import COMPARISONS, Search
+from gelcvx.cli.records import duality_record, fit_record, hull_record, optimum_record
+from gelcvx.display import block
+from gelcvx.files import atomic_write
+from gelcvx.inner.duality import DualityReport
+from gelcvx.inner.enclosure import Enclosure
+from gelcvx.inner.hull import HullCertificate
+from gelcvx.outer.constraints import position
+
+Options = dict[str, Any]
+
+
+def fit(file: Path, formula: str, options: Options) -> NoReturn:
+    divergence, verify, budget = options["divergence"], options["verify"], options["budget"]
+    if verify and divergence in COMPARISONS:
+        raise ValueError(f"--verify is for GEL, and {divergence} is not GEL")
+    if budget is not None and not (verify and 0 < budget < np.inf):
+        raise ValueError("--budget is the time for --verify, in seconds above 0: give both")
+    model = read_model(file, formula, options)
+    found = estimate(model, divergence, Search.of(options), options["as_json"])
+    if not verify:
+        finish(Exit.SUCCESS, [found], fit_record(found), options["as_json"])
+    report = found.check_duality(solver=options["solver"] or "CLARABEL")
+    proof = found.certify_global(**({} if budget is None else {"budget": budget}))
+    verified = report.holds and proof.certified
+    record = fit_record(found) | {"verified": verified, "duality": duality_record(report)}
+    finish(
+        Exit.SUCCESS if verified else Exit.INCONCLUSIVE,
+        [found, report, proof, "Verified." if verified else "NOT verified."],
+        record | {"global_optimum": optimum_record(proof)},
+        options["as_json"],
+    )
+
+
+def duality(file: Path, formula: str | None, options: Options) -> NoReturn:
+    enclose = options["enclose"] or options["save"] is not None
+    report, parts, record = _check(gc.check_duality, file, formula, options, enclose=enclose)
+    parts, record = [*parts, report], record | duality_record(report)
+    _save(report.enclosure, options["save"], parts, record)
+    finish(_duality_status(report), parts, record, options["as_json"])
+
+
+def _duality_status(report: DualityReport) -> Exit:
+    if report.holds:
+        return Exit.SUCCESS
+    return Exit.INCONCLUSIVE if report.hypotheses["strict feasibility"].met else Exit.INFEASIBLE
+
+
+def hull(file: Path, formula: str | None, options: Options) -> NoReturn:
+    certificate, parts, record = _check(gc.check_hull, file, formula, options)
+    interior = certificate.position == "interior"
+    parts += [certificate] if interior else [certificate, certificate.explain()]
+    record |= hull_record(certificate)
+    _save(certificate, options["save"], parts, record)
+    finish(Exit.SUCCESS if interior else Exit.INFEASIBLE, parts, record, options["as_json"])
+
+
+def _check(
+    check: Any, file: Path, formula: str | None, options: Options, **settings: Any
+) -> tuple[Any, list[Any], Options]:
+    """Run a check at one θ. Returns its result, and the text and JSON that say what U was."""
+    if options["save"] is not None:
+        _spare(file, options["save"], _data_path(options["save"]))
+    U, counts, theta = read_moments(file, formula, options)
+    if options["solver"] is not None:
+        settings["solver"] = options["solver"]
+    divergence, normalize = member(options["divergence"]), options["normalize"]
+    result = check(U, divergence, normalize=normalize, frequency_weights=counts, **settings)
+    rows = [("moments", ", ".join(U.columns))]
+    if theta is not None:
+        rows.append(("θ", ", ".join(f"{name} = {x:.6g}" for name, x in theta.items())))
+    about = block(f"U is {len(U)} × {U.shape[1]}", rows)
+    return result, [about], {"theta": theta, "rows": len(U), "moments": list(U.columns)}
+
+
+def _data_path(certificate: Path) -> Path:
+    return certificate.with_suffix(".U.csv")
+
+
+def _spare(source: Path, *outputs: Path) -> None:
+    for path in (path for path in outputs if path.exists() and path.samefile(source)):
+        raise ValueError(f"writing {path} would overwrite the data; choose another name")
+
+
+def _save(
+    proof: HullCertificate | Enclosure | None, path: Path | None, parts: list[Any], record: Options
+) -> None:
+    """Write the certificate and its U, and add their names to the output."""
+    if proof is None or path is None:
+        return
+    data = _data_path(path)
+    U = pd.DataFrame(proof.instance.U, columns=list(proof.instance.names))
+    with writing(), atomic_write(data) as draft:
+        # 17 digits give back every bit, and no reader can take the point for a thousands mark.
+        U.to_csv(draft, index=False, float_format="%.16e")
+        proof.save(path)
+    parts.append(f"Saved. To recheck it: gelcvx verify {shlex.join(map(str, (path, data)))}")
+    record["saved"] = {"certificate": str(path), "data": str(data)}
+
+
+def profile(file: Path, formula: str, name: str, options: Options) -> NoReturn:
+    values, ends, points, plot = (options[key] for key in ("values", "range", "points", "plot"))
+    if values is not None and (ends is not None or points is not None):
+        raise ValueError("give --values, or --range and --points, but not both")
+    if ends is not None and not -np.inf < ends[0] < ends[1] < np.inf:
+        raise ValueError("--range must be two finite numbers, the lower one first")
+    figure = None if plot is None else _figure(file, plot)
+    model, name = read_model(file, formula, options), composed(name)
+    j = position(name, model.names)
+    found = estimate(model, options["divergence"], Search.of(options), options["as_json"])
+    centre, error = found.params.iloc[j], found.std_errors.iloc[j]
+    if values is None:
+        low, high = ends or (centre - 4 * error, centre + 4 * error)
+        values = np.linspace(low, high, points or 17)
+    heights = found.profile(name, values).iloc[:, -1].to_numpy()
+    rises = np.maximum(heights - found.statistic, 0.0)
+    table = pd.DataFrame({"value": values, "T": heights, "LR": rises, "p": chdtrc(1, rises)})
+    title = f"{found.estimator} profile of {name}: the least T over the other parameters"
+    formats = {"value": "{:.6g}".format, "p": "{:.4f}".format}
+    parts = [
+        block(title, [("estimate", f"{centre:.6g}"), ("T", f"{found.statistic:.6f}")]),
+        table.to_string(index=False, formatters=formats, float_format="{:.6f}".format),
+    ]
+    record = fit_record(found) | {"parameter": name, "profile": table.to_dict("list")}
+    if figure is not None:
+        gc.plots.profile(found, name, values, ax=figure.subplots())
+        with writing(), atomic_write(plot) as draft:
+            figure.savefig(draft, dpi=150)
+        parts.append(f"Saved {plot}")
+        record["saved"] = {"plot": str(plot)}
+    finish(Exit.SUCCESS, parts, record, options["as_json"])
+
+
+def _figure(file: Path, plot: Path) -> Any:
+    """A figure that needs no display, made before the fit so that a refusal comes at once."""
+    _spare(file, plot)
+    if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"--plot must end in .png, .pdf or .svg, not {plot.name!r}")
+    with needs_extra("plot", "--plot", "matplotlib"):
+        return import_module("matplotlib.figure").Figure(layout="constrained")

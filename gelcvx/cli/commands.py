@@ -1,0 +1,131 @@
+"""The commands. Each imports its work when it runs, so that --help is instant."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gelcvx.cli import options as shared
+from gelcvx.cli.console import Exit, Program, finish
+
+_ESTIMATORS = shared.divergence(shared.MEMBERS + shared.COMPARISONS)
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gelcvx")
+def main() -> None:
+    """Generalized empirical likelihood, with evidence.
+
+    FILE is CSV, TSV, Excel, Stata or Parquet. FORMULA is like "y ~ x + [d ~ z1 + z2]", where d is
+    endogenous and z1 and z2 are its instruments.
+
+    Exit status: 0 success, 2 bad input, 3 infeasible or refused, 4 inconclusive.
+    """
+
+
+@main.command()
+@shared.as_json
+def demo(as_json: bool) -> None:
+    """Fit the Mroz data three ways and check the evidence."""
+    from gelcvx.cli.demo import run
+
+    run(as_json)
+
+
+@main.command()
+@click.argument("file", type=shared.INPUT)
+@click.argument("formula")
+@_ESTIMATORS
+@click.option("--verify", is_flag=True, help="Check duality, and certify the global optimum.")
+@click.option("--budget", type=float, metavar="SECONDS", help="Time for the global certificate.")
+@shared.as_json
+@shared.search
+@shared.design
+@shared.reading
+def fit(file: Path, formula: str, **options: Any) -> None:
+    """Estimate a linear IV model.
+
+    \b
+    gelcvx fit mroz.csv "lwage ~ exper + [educ ~ motheduc + fatheduc]" --verify
+    """
+    from gelcvx.cli import actions
+
+    actions.fit(file, formula, options)
+
+
+@main.command()
+@click.option("--enclose", is_flag=True, help="Also prove bounds on Q. --save implies it.")
+@shared.at_theta
+def duality(file: Path, formula: str | None, **options: Any) -> None:
+    """Check Theorem 1 at one theta.
+
+    The primal and the dual are solved independently. Without FORMULA, the columns of FILE are
+    the moments U.
+    """
+    from gelcvx.cli import actions
+
+    actions.duality(file, formula, options)
+
+
+@main.command()
+@shared.at_theta
+def hull(file: Path, formula: str | None, **options: Any) -> None:
+    """Decide exactly whether one theta is feasible.
+
+    Without FORMULA, the columns of FILE are the moments U.
+    """
+    from gelcvx.cli import actions
+
+    actions.hull(file, formula, options)
+
+
+@main.command()
+@click.argument("file", type=shared.INPUT)
+@click.argument("formula")
+@click.argument("parameter")
+@_ESTIMATORS
+@click.option("--values", type=shared.numbers, metavar="A,B,...", help="The values to try.")
+@click.option(
+    "--range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="The ends of an even grid.  [default: 4 standard errors each way]",
+)
+@click.option("--points", type=click.IntRange(2, 10_000), help="Its size.  [default: 17]")
+@click.option("--plot", type=shared.output, metavar="PATH", help="Write a PNG, PDF or SVG figure.")
+@shared.as_json
+@shared.search
+@shared.design
+@shared.reading
+def profile(file: Path, formula: str, parameter: str, **options: Any) -> None:
+    """Tabulate or plot T along one parameter.
+
+    At each value of PARAMETER, T is minimised over the others.
+    """
+    from gelcvx.cli import actions
+
+    actions.profile(file, formula, parameter, options)
+
+
+@main.command()
+@click.argument("certificate", type=shared.INPUT)
+@click.argument("data", type=shared.INPUT)
+@shared.as_json
+@shared.reading
+def verify(certificate: Path, data: Path, as_json: bool, **options: Any) -> None:
+    """Recheck a saved certificate, with no solver.
+
+    DATA holds the matrix that the certificate is about, such as the NAME.U.csv that --save wrote.
+    """
+    from gelcvx.checker import load_certificate, verify_file
+    from gelcvx.cli.reading import read_table
+
+    saved = load_certificate(certificate)
+    table = read_table(data, shared.Reading.of(options))
+    names = list(table.frame.columns)
+    # Other columns, such as an identifier, need not be numbers.
+    if set(saved.columns) < set(names):
+        names = list(dict.fromkeys(saved.columns))
+    verdict = verify_file(certificate, table.matrix(names), names)
+    record = {"valid": verdict.valid, "kind": saved.kind, "reason": verdict.reason}
+    finish(Exit.SUCCESS if verdict else Exit.INFEASIBLE, [verdict], record, as_json)

@@ -1,0 +1,108 @@
+"""From a command's arguments to the library's objects: a model, a fit or a matrix U."""
+
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+import gelcvx as gc
+from gelcvx.arrays import as_counts
+from gelcvx.cli.console import Exit, finish
+from gelcvx.cli.options import Design, Reading, Search
+from gelcvx.cli.reading import Table, read_table
+from gelcvx.cli.records import hull_record
+from gelcvx.model import Model
+from gelcvx.outer.constraints import as_theta
+from gelcvx.results import Fit
+
+
+def member(divergence: str | float) -> Any:
+    """What --divergence stands for."""
+    return divergence if isinstance(divergence, str) else gc.cressie_read(divergence)
+
+
+def composed(text: str) -> str:
+    """Accents in the form that the names of the columns are given."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _open(path: Path, options: dict[str, Any]) -> Table:
+    table = read_table(path, Reading.of(options))
+    if table.sheets:
+        click.echo(f"Reading the first worksheet, {table.sheets[0]!r}; see --sheet.", err=True)
+    table.refuse_totals()
+    return table
+
+
+def read_model(path: Path, formula: str, options: dict[str, Any]) -> Model:
+    table, sampling = _open(path, options), Design.of(options).given()
+    adjusted = sampling.pop("adjusted", False)
+    for key in sampling.keys() & {"frequency_weights", "sampling_weights"}:
+        sampling[key] = table.numbers(composed(sampling[key]))
+    if "clusters" in sampling:
+        sampling["clusters"] = composed(sampling["clusters"])
+    with table.explaining():
+        model = gc.IVModel.from_formula(composed(formula), table.frame, **sampling)
+    return model.adjusted() if adjusted else model
+
+
+def estimate(model: Model, divergence: str | float, search: Search, as_json: bool) -> Fit:
+    """The fit. If there is none, say why and exit as infeasible or inconclusive."""
+    settings = search.given()
+    bounds = {composed(name): (low, high) for name, low, high in settings.pop("bound", ())}
+    if len(bounds) < len(search.bound):
+        raise ValueError("--bound names a parameter twice")
+    try:
+        return model.fit(member(divergence), bounds=bounds or None, **settings)
+    except gc.InfeasibleError as error:
+        assert error.certificate is not None and error.theta is not None
+        theta = dict(zip(model.names, error.theta.tolist(), strict=True))
+        reason = "No feasible θ was found. Try --adjusted, or --divergence CUE."
+        miss = "The nearest miss is " + ", ".join(f"{k} = {x:.6g}" for k, x in theta.items())
+        record = {"reason": reason, "theta": theta, "hull": hull_record(error.certificate)}
+        finish(Exit.INFEASIBLE, [f"{reason}\n{miss}.", error.certificate], record, as_json)
+    except gc.EstimationError as error:
+        finish(Exit.INCONCLUSIVE, [f"No estimate: {error}"], {"reason": str(error)}, as_json)
+
+
+def read_moments(
+    path: Path, formula: str | None, options: dict[str, Any]
+) -> tuple[pd.DataFrame, Any, dict[str, float] | None]:
+    """U, its frequency weights and its θ: from a model, or from a file that holds U itself."""
+    if formula is None:
+        return *_read_U(path, options), None
+    if options["columns"] is not None:
+        raise ValueError("--columns picks the columns of U, so it does not apply with a FORMULA")
+    model, theta = read_model(path, formula, options), options["theta"]
+    if theta is None:
+        theta = estimate(model, options["divergence"], Search(), options["as_json"]).params
+    elif isinstance(theta, dict):
+        theta = {composed(name): value for name, value in theta.items()}
+    theta = as_theta(theta, model.names, "--theta")
+    named = dict(zip(model.names, theta.tolist(), strict=True))
+    return model.system.frame(theta), model.system.frequency_weights, named
+
+
+def _read_U(path: Path, options: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
+    design = Design.of(options)
+    design.refuse(tuple(design.given().keys() - {"frequency_weights"}), "without a FORMULA")
+    if options["theta"] is not None:
+        raise ValueError("--theta does not apply without a FORMULA")
+    table = _open(path, options)
+    counts = design.frequency_weights and composed(design.frequency_weights)
+    names = [name for name in table.frame.columns if name != counts]
+    if options["columns"] is not None:
+        names = [composed(name.strip()) for name in options["columns"].split(",")]
+    elif not names or "" in names:
+        raise ValueError(
+            "a column has no name, as an index has, or a title is above the header. Name the "
+            "columns of U with --columns, or give --skip-rows"
+        )
+    U = pd.DataFrame(table.matrix(names), columns=names)
+    if counts is None:
+        return U, None
+    values = table.matrix([counts])[:, 0]
+    with table.explaining():
+        return U, as_counts(values, len(U))
