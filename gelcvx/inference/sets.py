@@ -17,6 +17,7 @@ from gelcvx.outer.estimation import Estimate, EstimationError
 
 #: Where the profile is sampled, in standard errors from the estimate. The last stands for ∞.
 _OFFSETS = np.array([*np.geomspace(1.3, 400, 14), 2e3, 3e4, 1e7])
+_ROUNDS, _HALVINGS, _JUMP = 5, 3, 1e-3
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,54 +95,82 @@ class Curve:
             self.samples[float(estimate.locate(found)[self.j])] = replace(estimate, minima=(found,))
 
     def __call__(self, t: float, *, thorough: bool = False) -> float:
-        if t not in self.samples or (thorough and t not in self._checked):
-            feasible = [s for s, found in self.samples.items() if found.minima]
-            below = max((s for s in feasible if s <= t), default=None)
-            above = min((s for s in feasible if s >= t), default=None)
-            sides = sorted({below, above} - {None}, key=lambda s: self.samples[s].statistic)  # type: ignore[index]
-            starts = [self.samples[s].theta for s in sides]  # type: ignore[index]
-            found = pinned(self.estimate, {self.j: t}, starts, thorough=thorough)
-            if t not in self.samples or found.statistic < self.samples[t].statistic:
-                self.samples[t] = found
-            if thorough:
-                self._checked.add(t)
+        if t not in self.samples:
+            self._follow(t, _HALVINGS)
+        if thorough and t not in self._checked:
+            self._checked.add(t)
+            self._try(t, [self.samples[s].theta for s in self._neighbours(t)], thorough=True)
         return self.samples[t].statistic
+
+    def _neighbours(self, t: float) -> list[float]:
+        """The nearest feasible sample on each side of t, the lower one first."""
+        feasible = [s for s, found in self.samples.items() if found.minima]
+        below, above = [s for s in feasible if s <= t], [s for s in feasible if s > t]
+        return sorted([*sorted(below)[-1:], *sorted(above)[:1]], key=self)
+
+    def _try(self, t: float, starts: Sequence[Array], *, thorough: bool = False) -> bool:
+        """Search at t, and keep the result if it is the lowest there. Returns whether it was."""
+        found = pinned(self.estimate, {self.j: t}, starts, thorough=thorough)
+        lower = t not in self.samples or found.statistic < self(t) - SLACK
+        if lower:
+            self.samples[t] = found
+        return lower
+
+    def _follow(self, t: float, halvings: int) -> None:
+        """Continue from the neighbours. A curved valley may need a shorter step."""
+        neighbours = self._neighbours(t)
+        self._try(t, [self.samples[s].theta for s in neighbours])
+        near, moments = neighbours[0], self.estimate.problem.moments
+        reach = self.estimate.statistic + 20
+        if moments.projective is None and self(near) < reach < self(t) and halvings:
+            held = self.samples[near].theta.copy()
+            held[self.j] = t
+            if not self._try(t, [held]) or self(t) == np.inf:
+                self._follow(middle := (near + t) / 2, halvings - 1)
+                if self(middle) < reach:
+                    self._follow(t, halvings - 1)
 
     @property
     def lowest(self) -> Estimate:
         return min(self.samples.values(), key=lambda found: found.statistic)
 
-    def below(self, cutoff: float) -> list[tuple[float, float]]:
-        """The intervals on which the curve is at most `cutoff`."""
+    def below(self, cutoff: float) -> tuple[list[tuple[float, float]], tuple[str, ...]]:
+        """The intervals on which the curve is at most `cutoff`, and notes for the reader."""
         centre, c = float(self.estimate.theta[self.j]), self.estimate.problem.constraints
         lower, upper = float(c.lower[self.j]), float(c.upper[self.j])
-        for offset in self.unit * _OFFSETS:
+        for offset in (self.unit * _OFFSETS).tolist():
             self(max(centre - offset, lower)), self(min(centre + offset, upper))
         self._inspect_turns(cutoff)
-        for _ in range(20):
-            brackets = [
-                (a, b)
+        for _ in range(_ROUNDS):
+            ends = [
+                self._crossing(a, b, cutoff)
                 for a, b in pairwise(sorted(self.samples))
                 if (self(a) <= cutoff) != (self(b) <= cutoff)
             ]
-            ends = [self._crossing(a, b, cutoff) for a, b in brackets]
-            # Following one branch of minima can overstate T, so each end gets a full search.
-            wrong = [t for t in ends if self(t) - SLACK > self(t, thorough=True)]
-            if not wrong:
+            first, last = self(min(self.samples)) <= cutoff, self(max(self.samples)) <= cutoff
+            doubts = [t for t in ends if self._mend(t, cutoff)]
+            if not doubts:
                 break
-            for t in wrong:
-                self._spread(t)
-        else:
-            raise EstimationError("the ends of the confidence set did not settle")
-        first, last = min(self.samples), max(self.samples)
-        ends = [lower] * (self(first) <= cutoff) + ends + [upper] * (self(last) <= cutoff)
-        return list(zip(ends[::2], ends[1::2], strict=True))
+        # In linear IV, T can jump at the edge of the hull. Elsewhere a jump means that it is lost.
+        if self.estimate.problem.moments.projective is None:
+            doubts += [t for t in ends if abs(self(t) - cutoff) > _JUMP]
+        edges = [lower] * first + ends + [upper] * last
+        intervals: list[tuple[float, float]] = []
+        for low, high in zip(edges[::2], edges[1::2], strict=True):
+            if intervals and (low in doubts or intervals[-1][1] in doubts):
+                low = intervals.pop()[0]
+            intervals.append((lower if low in doubts else low, high))
+        if intervals and intervals[-1][1] in doubts:
+            intervals[-1] = intervals[-1][0], upper
+        places = ", ".join(f"{t:.6g}" for t in sorted(set(doubts)))
+        note = f"T could not be followed past {places}, so the set is extended there"
+        return intervals, (note,) * bool(doubts)
 
     def _inspect_turns(self, cutoff: float) -> None:
         """Between samples, a dip may reach below the cut-off, and a hump may rise above it."""
         ts = sorted(self.samples)
         for t in ts:
-            if cutoff < self(t) < 2 * cutoff + 4 and self(t) - SLACK > self(t, thorough=True):
+            if cutoff < self(t) < 2 * cutoff + 4 and self(t) > self(t, thorough=True):
                 self._spread(t)
         for a, t, b in zip(ts, ts[1:], ts[2:], strict=False):
             if cutoff < self(t) < min(self(a), self(b)) - SLACK:
@@ -152,15 +181,23 @@ class Curve:
                 options = {"xatol": 1e-3 * (b - a)}
                 minimize_scalar(lambda s: -min(self(s), 2 * cutoff), bounds=(a, b), options=options)
 
-    def _spread(self, t: float) -> None:
-        """Follow a newly found branch in both directions for as long as it is the lower one."""
-        ts = sorted(self.samples)
+    def _mend(self, end: float, cutoff: float) -> bool:
+        """Following one branch of minima can overstate T. Returns whether it did at this end."""
+        if self(end) > self(end, thorough=True):
+            self._spread(end)
+            return True
+        inside = min((t for t in self.samples if self(t) <= cutoff), key=lambda t: abs(t - end))
+        return abs(self(end) - cutoff) > _JUMP and self._spread(inside)
+
+    def _spread(self, t: float) -> bool:
+        """Follow the branch at t both ways while it is the lower one. Returns whether it was."""
+        ts, lowered = sorted(self.samples), False
         for path in (ts[ts.index(t) :], ts[ts.index(t) :: -1]):
             for a, b in pairwise(path):
-                found = pinned(self.estimate, {self.j: b}, [self.samples[a].theta], thorough=False)
-                if not found.statistic < self(b) - SLACK:
+                if not self._try(b, [self.samples[a].theta]):
                     break
-                self.samples[b] = found
+                lowered = True
+        return lowered
 
     def _crossing(self, a: float, b: float, cutoff: float) -> float:
         # The root of T is nearly linear in t, and the cap keeps infeasible points usable.
@@ -169,7 +206,8 @@ class Curve:
         def excess(t: float) -> float:
             return np.sqrt(np.clip(self(t) - floor, 0, 9 * cutoff + 9)) - np.sqrt(cutoff - floor)
 
-        return float(brentq(excess, a, b, xtol=1e-7 * self.unit, rtol=1e-12))
+        steps = 16 if self.estimate.problem.moments.projective is None else 100
+        return float(brentq(excess, a, b, xtol=1e-7 * self.unit, maxiter=steps, disp=False))
 
 
 def invert(
@@ -181,11 +219,13 @@ def invert(
         c = fit.problem.constraints
         note = "so many resamples had no estimate that the critical value is infinite"
         return [(float(c.lower[curve.j]), float(c.upper[curve.j]))], (note,)
-    intervals = curve.below(critical + relative * fit.statistic)
+    intervals, notes = curve.below(critical + relative * fit.statistic)
     best = improved(fit, curve.lowest)
     if best is not fit:
-        intervals = Curve(best, curve.j, curve.unit).below(critical + relative * best.statistic)
-    return intervals, announce(fit, best)
+        intervals, notes = Curve(best, curve.j, curve.unit).below(
+            critical + relative * best.statistic
+        )
+    return intervals, notes + announce(fit, best)
 
 
 def region(curves: Sequence[Curve], level: float, critical: float, points: int) -> ConfidenceRegion:

@@ -142,4 +142,6 @@ class Moments(ABC):
         if not (np.isfinite(K).all() and K.any()):
             return np.diag(local.units)
         sizes, directions = np.linalg.eigh(K)
-        return local.units[:, None] * directions / np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1]))
+        # A parameter may have no effect at this θ, as γ has none in β·xᵞ at β = 0.
+        sizes[sizes < 1e-14 * sizes[-1]] = sizes[-1]
+        return local.units[:, None] * directions / np.sqrt(sizes)

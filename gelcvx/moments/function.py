@@ -38,7 +38,8 @@ class FunctionMoments(Moments):
         return theta + 0.01 * self.units * np.cos(np.arange(1, self.k + 1))
 
     def evaluate(self, theta: Array) -> Array:
-        return self.lift @ self.function(theta).T
+        with np.errstate(all="ignore"):
+            return self.lift @ self.function(theta).T
 
     def at(self, x: Array) -> _Evaluated:
         return _Evaluated(self, x)

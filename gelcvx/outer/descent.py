@@ -10,8 +10,6 @@ from gelcvx.arrays import Array
 from gelcvx.outer.criteria import Criterion, Point
 from gelcvx.outer.spaces import Space
 
-_STEPS = 150
-
 
 class Descent(NamedTuple):
     """Where a descent ended.
@@ -30,11 +28,12 @@ def descend(
     space: Space,
     point: Point,
     interrupt: Callable[[Point], bool] = lambda point: False,
+    steps: int = 150,
 ) -> Descent:
     """Descend from `point` until the minimum, or until `interrupt` says to stop."""
     radius, previous, chart = 0.5, np.inf, space.chart(point)
     exact = 1e-15 if criterion.noise < 1e-9 else 1e-9  # twice the squared error in standard errors
-    for _ in range(_STEPS):
+    for _ in range(steps):
         gradient = point.gradient @ chart.basis
         hessian = chart.basis.T @ point.hessian @ chart.basis + chart.bend
         step, decrement, length = _step(gradient, hessian, radius)

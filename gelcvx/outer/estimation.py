@@ -101,7 +101,7 @@ class Problem:
             xs = [anchor]
         search = Search(self.criterion, space)
         search.run(xs, 0)
-        if thorough and moments.projective is None and not _plausible(search):
+        if thorough and self.effort and moments.projective is None and not search.finished:
             # GEL ignores the size of U, so from afar it can drift outward. GMM does not.
             pilot = Search(Quadratic(moments, np.eye(moments.m)), space)
             pilot.run(xs[:1], 0)
@@ -126,13 +126,6 @@ class Problem:
     def on(self, moments: Moments) -> Problem:
         """The same problem on other rows."""
         return replace(self, criterion=replace(self.criterion, moments=moments))  # type: ignore[type-var]
-
-
-def _plausible(search: Search) -> bool:
-    moments, best = search.criterion.moments, search.best
-    if best is None or not search.minima[0].settled:
-        return False
-    return 2 * moments.factor * best.value < 10 + 3 * moments.m
 
 
 @dataclass(frozen=True, eq=False)

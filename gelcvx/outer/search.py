@@ -37,8 +37,10 @@ class Search:
             convex = isinstance(self.criterion, Quadratic) and self.criterion.moments.projective
             for _ in range(3 if effort and not convex else 0):
                 before = self.best
-                if before is not None and self._unbeatable(self.minima[0]):
+                if self.finished:
                     break
+                if before is not None and self.minima[0].settled:
+                    self.space = self.space.anchored(before.x)
                 self._explore(effort)
                 # A new best moves the centre of the scatter, so it earns another round.
                 if self.best is before:
@@ -48,9 +50,15 @@ class Search:
     def best(self) -> Point | None:
         return self.minima[0].point if self.minima else None
 
-    def _unbeatable(self, found: Descent) -> bool:
-        is_point = not self.space.chart(found.point).basis.size and not self.space.bounded
-        return is_point or (found.settled and found.point.value < max(1e-14, self.criterion.noise))
+    @property
+    def finished(self) -> bool:
+        """Whether nothing lower can exist: the value is 0, or the space is one point."""
+        if not self.minima:
+            return False
+        point, settled, _ = self.minima[0]
+        if settled and point.value < max(1e-14, self.criterion.noise):
+            return True
+        return not self.space.bounded and not self.space.chart(point).basis.size
 
     def descend_from(self, x: Array, point: Point | None = None) -> None:
         if point is None or self.scout != self.criterion:
@@ -98,10 +106,12 @@ class Search:
             relaxed = Profile(scout.moments, penalized(base, strength))
             if (point := relaxed.at(x)) is None:
                 break
-            found = descend(relaxed, self.space, point, feasible)
+            found = descend(relaxed, self.space, point, feasible, steps=25)
             x, value = found.point.x, found.point.value
             if found.interrupted:
                 return x
+            if not found.settled and scout.moments.projective is None:
+                break
         if self.nearest is None or value < self.nearest[0]:
             self.nearest = value, x
         return None
@@ -117,9 +127,13 @@ class Search:
             if rank < forced or not self._leads_to_better(point, points[:rank]):
                 self.descend_from(point.x, point)
         # In a narrow, curved valley, or a small feasible set, every trial point can miss.
-        missed = [x for x, point in tried if point is None]
-        wanted = int(_RESCUES * effort) if not self.minima else forced * (not moments.projective)
-        for x in missed[:: max(len(missed) // wanted, 1)][:wanted] if wanted else []:
+        if not self.minima:
+            tried = tried[:: max(len(tried) // int(_RESCUES * effort + 1), 1)]
+        elif moments.projective is None:
+            tried = tried[:forced]
+        else:
+            return
+        for x in (x for x, point in tried if point is None):
             self.descend_from(x)
 
     def _leads_to_better(self, point: Point, lower: list[Point]) -> bool:

@@ -31,6 +31,9 @@ class Space(Protocol):
     def enter(self, x: Array) -> Array | None:
         """A point of the space near x."""
 
+    def anchored(self, x: Array) -> Space:
+        """The same space in the natural units at x."""
+
     def chart(self, point: Point) -> Chart: ...
     def loosen(self, point: Point) -> Chart | None:
         """A chart with one more direction, if leaving some bound would lower the value."""
@@ -67,6 +70,9 @@ class Sphere:
         z[0] += 1.0 if z[0] >= 0 else -1.0
         return Chart(self.span @ (self._identity - z[:, None] * (z[1:] / abs(z[0]))))
 
+    def anchored(self, x: Array) -> Sphere:
+        return self
+
     def loosen(self, point: Point) -> None:
         return None
 
@@ -96,6 +102,9 @@ class Region:
     def enter(self, x: Array) -> Array | None:
         theta = self._project(self.moments.theta(x), [])
         return None if theta is None else self.moments.point(theta)
+
+    def anchored(self, x: Array) -> Region:
+        return Region(self.moments, self.constraints, self.moments.theta(x))
 
     def _project(self, theta: Array, held: list[int]) -> Array | None:
         """Gauss–Newton steps onto the restrictions, holding each bound that is met on the way."""

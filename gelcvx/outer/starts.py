@@ -110,9 +110,10 @@ def _around(space: Region, best: Point | None, effort: float) -> tuple[Array, in
         axes = steps @ directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))
     free = axes.shape[1]
     radii = np.geomspace(2, 128, max(int(7 * effort), 2))
-    steps = np.outer(np.concatenate([radii, -radii]), axes[:, 0])
+    radii = np.concatenate([radii[::3], radii[1::3], radii[2::3]])  # the first few span the range
+    steps = np.outer(np.column_stack([radii, -radii]), axes[:, 0])
     if free > 1:
         count = int(effort * 8 * min(free, 6))
         lengths = np.resize(radii, count)[:, None] / np.sqrt(free)
         steps = np.vstack([steps, lengths * ndtri(spread(count, free)) @ axes.T])
-    return centre + steps, int(effort * 3 * min(free - 1, 3))
+    return centre + steps, int(4 * effort) * (free > 1)
