@@ -85,10 +85,11 @@ def test_numbers_past_pythons_limit_on_digits(path):
     SavedCertificate.of("hull", claim, np.array([[-1.0], [1.0]]), ["U0"]).save(path)
     assert verify_file(path, [-1, 1]) and load_certificate(path).exact("raw_weights")[0] > 10**8000
     rng = np.random.default_rng(0)
-    U = rng.normal(size=(120, 20)) * 2.0 ** rng.integers(-900, 1, (120, 20))
-    U = np.vstack([U, np.eye(20), -np.eye(20)])
+    U = rng.normal(size=(50, 25)) * 2.0 ** rng.choice([-900, 0], (50, 25))
+    U = np.vstack([U, -U.sum(axis=0)])
     gc.check_hull(U).save(path)
     assert verify_file(path, U)
+    assert max(map(len, load_certificate(path).claim["raw_weights"])) > 2 * 4300
 
 
 def test_columns_are_matched_by_name(path):

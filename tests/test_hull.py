@@ -11,6 +11,7 @@ import pytest
 
 import gelcvx as gc
 from gelcvx.inner import separation
+from gelcvx.inner.explanation import combination
 from gelcvx.inner.rational import exact_products, to_fractions, to_matrix
 from tests.oracles import hull_position
 from tests.samples import HARD_CASES, noise
@@ -199,6 +200,7 @@ def test_explanation_names_the_moments_that_conflict():
 
 
 def test_explanations_in_each_position():
+    assert combination([Fraction(-(10**7) - 1, 10**7), 0, Fraction(40)], "abc") == "-a + 40·c"
     assert "do not conflict" in gc.check_hull([-1, 1]).explain()
     text = gc.check_hull(pd.DataFrame({"x": [1, -1, 1], "<b>": [0, 0, 2]})).explain()
     assert "<b> is 0 in 2 of the rows and positive in the other 1" in text

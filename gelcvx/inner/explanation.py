@@ -13,16 +13,14 @@ def decimal(x: Fraction, digits: int) -> Decimal:
     """x to so many significant digits. Unlike a float, it cannot overflow."""
     context = Context(prec=digits)
     rounded = context.divide(x.numerator, x.denominator).normalize(context)
-    return Decimal(int(rounded)) if 0 < rounded.adjusted() < 6 and x == int(x) else rounded
+    is_round = 0 < rounded.adjusted() < 6 and rounded == int(rounded)  # 40, not 4e+1
+    return Decimal(int(rounded)) if is_round else rounded
 
 
 def combination(lam: Sequence[Fraction], names: Sequence[str], digits: int = 6) -> str:
     """Σ λ_j·name_j as text."""
-    terms = (
-        ("- " if a < 0 else "+ ") + (name if abs(a) == 1 else f"{decimal(abs(a), digits):g}·{name}")
-        for a, name in zip(lam, names, strict=True)
-        if a
-    )
+    shown = ((decimal(a, digits), name) for a, name in zip(lam, names, strict=True) if a)
+    terms = (f"{'-' if a < 0 else '+'} {f'{abs(a):g}·' * (abs(a) != 1)}{name}" for a, name in shown)
     text = " ".join(terms)
     return text[2:] if text.startswith("+") else "-" + text[2:]
 

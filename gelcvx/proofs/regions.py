@@ -172,13 +172,14 @@ class _Search:
         return candidates
 
     def _split(self, box: _Box, centre: Array, slopes: Array) -> None:
-        """Cut the side along which undecided residuals vary most; if unbounded, each in turn."""
+        """Cut the side along which undecided residuals vary most."""
         axes = np.flatnonzero((box.lower < centre) & (centre < box.upper) & slopes.any(axis=0))
         if not len(axes):
             return
         with np.errstate(over="ignore"):
             spread = (box.upper - box.lower)[axes] * slopes[:, axes].sum(axis=0)
-        j = int(axes[np.argmax(spread) if np.isfinite(spread).all() else box.depth % len(axes)])
+        # Two unbounded sides stay so, and the first must not take every cut.
+        j = int(axes[np.argmax(spread) if np.isinf(spread).sum() < 2 else box.depth % len(axes)])
         on_axis = np.arange(len(centre)) == j
         box.node = {"axis": j, "cut": to_text(centre[j])}
         box.parts = (
