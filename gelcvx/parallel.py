@@ -1,11 +1,12 @@
 """Seeded replications on joblib, with a progress bar."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from functools import cached_property, partial
+from contextlib import nullcontext
+from functools import lru_cache, partial
 from numbers import Integral
-from threading import Lock
-from typing import TypeVar
+from threading import current_thread, main_thread
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -30,44 +31,27 @@ def require_count(value: object, argument: str, least: int) -> None:
         raise ValueError(f"{argument} must be a whole number of at least {least}, not {value!r}")
 
 
-class _OneThread:
-    """Keeps BLAS on one thread, since the order of its sums depends on how many it has.
-
-    The limit belongs to the process, so it lasts until the last of its users has left.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = Lock(), 0, ExitStack()
-
-    @cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._libraries.limit(limits=1))
-            self._users += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, so it is repeated only after an import."""
+    return ThreadpoolController()
 
 
-_ONE_THREAD = _OneThread()
+def _one_thread() -> Any:
+    """Put BLAS on one thread, since the order of its sums depends on how many it has."""
+    return _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
 
 
 def stream(seed: int, key: Key) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
-def run_batch(
+def _batch(
     task: Callable[[np.random.Generator, Key], T], seed: int, keys: Sequence[Key]
 ) -> dict[Key, T]:
-    """Run `task` here for each key, exactly as any worker would."""
-    with _ONE_THREAD:
+    limit = _one_thread()
+    # The threads of a pool share the limit, so none may lift it while another is at work.
+    with limit if current_thread() is main_thread() else nullcontext():
         return {key: task(stream(seed, key), key) for key in keys}
 
 
@@ -77,10 +61,11 @@ def run_batches(
     keys: Sequence[Key],
     n_jobs: int | None,
 ) -> Iterator[dict[Key, T]]:
-    """Yield batches of results as they finish, in any order."""
+    """Run `task` on the stream of each key, and yield batches of results as they finish."""
     size = min(_BATCH, 1 + len(keys) // 32)  # a few slow replications must still be shared out
-    jobs = (delayed(run_batch)(task, seed, keys[i : i + size]) for i in range(0, len(keys), size))
-    return Parallel(n_jobs, return_as="generator_unordered")(jobs)
+    jobs = (delayed(_batch)(task, seed, keys[i : i + size]) for i in range(0, len(keys), size))
+    with _one_thread():
+        yield from Parallel(n_jobs, return_as="generator_unordered")(jobs)
 
 
 def replicate(

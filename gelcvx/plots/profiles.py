@@ -150,7 +150,8 @@ def region(
     ellipse = centre[:, None] + edge * np.linalg.qr(spread.T).R.T @ circle
     handles += ax.plot(*ellipse, "--", color="C1", linewidth=1.2, label="Wald ellipse")
     handles += ax.plot(*centre, "o", color="C0", label="estimate")
-    return finish(ax, first, second, handles)
+    # Left to itself, the legend would take the region for empty space.
+    return finish(ax, first, second, handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
 
 def _require_fit(fit: Fit) -> None:

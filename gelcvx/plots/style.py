@@ -40,14 +40,16 @@ def shade(ax: Axes, x: Array, marked: NDArray[np.bool_], **style: Any) -> Sequen
     return spans[:1]
 
 
-def finish(ax: Axes, x: str, y: str, handles: Sequence[Artist], title: str | None = None) -> Axes:
+def finish(
+    ax: Axes, x: str, y: str, handles: Sequence[Artist], title: str | None = None, **options: Any
+) -> Axes:
     """Label the axes, and show `handles` in a legend."""
     ax.set_xlabel(x, **PLAIN)
     ax.set_ylabel(y, **PLAIN)
     if title is not None:
         ax.set_title(title, **PLAIN)
     # The labels go in afterwards, because a legend may drop one that starts with an underscore.
-    legend = ax.legend(handles, ["label"] * len(handles), fontsize="small")
+    legend = ax.legend(handles, ["label"] * len(handles), fontsize="small", **options)
     for text, handle in zip(legend.get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), **PLAIN)
     return ax

@@ -5,6 +5,7 @@ what it does when saved replications are run again.
 """
 
 import json
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.parallel import Key, run_batch
+from gelcvx.parallel import Key, run_batches
 from gelcvx.studies.designs import Design
 from gelcvx.studies.replication import Replication
 from gelcvx.studies.study import NUMBERS, Study
@@ -70,7 +71,8 @@ def difference(saved: Study, settings: Mapping[str, Any], task: Replication) -> 
         if name != "label" and old != new:
             return f"it has {name} {old}, not {new}"
     results = saved.results
-    for (n, r), rows in run_batch(task, settings["seed"], _telling(results)).items():
+    replayed = ChainMap(*run_batches(task, settings["seed"], _telling(results), n_jobs=1))
+    for (n, r), rows in replayed.items():
         before = results[(results["n"] == n) & (results["replication"] == r)]
         if not _agree(before, Study.of(rows, settings, 1).results):
             return f"the design or an estimator now gives other results (n = {n}, replication {r})"

@@ -22,8 +22,8 @@ from gelcvx.studies.store import Store, open_store
 from gelcvx.studies.study import Row, Study
 
 T = TypeVar("T")
-#: Results are held in memory, at about 600 bytes a row while the study runs.
-MOST_ROWS = 20_000_000
+#: The results are held in memory.
+MOST_ROWS = 10_000_000
 _PILOTS = 20
 
 

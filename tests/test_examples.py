@@ -1,0 +1,67 @@
+"""The simulation examples, at a small size."""
+
+from pathlib import Path
+from runpy import run_path
+
+import numpy as np
+import pytest
+
+import gelcvx as gc
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run(name, *arguments):
+    return run_path(str(EXAMPLES / f"{name}.py"))["main"](*arguments)
+
+
+def test_wilks():
+    means = run("wilks", 40, 1).loc[2000]
+    for column, df in (("truth_statistic", 3), ("statistic", 2)):
+        assert (abs(means[column, "mean"] - df) < 3 * np.sqrt(2 * df / 40)).all()
+
+
+def test_ragusa():
+    table = run("ragusa", 20, 1)
+    assert len(table) == 9 and not table["failed"].any() and table["z"].abs().max() < 4
+
+
+def test_many_instruments():
+    bias = run("many_instruments", 30, 1)["mean_bias"].unstack()
+    gap = bias["GMM"] - bias["EL"]
+    assert gap.is_monotonic_increasing and gap[20] == pytest.approx(19 * 0.5 / 500, rel=0.3)
+
+
+def test_symmetric_errors():
+    gap = run("symmetric_errors", 30, 1)["minus_EL"].unstack()["CUE"]
+    assert gap[2] < -2 * abs(gap[0])
+
+
+def test_hull_failures():
+    table = run("hull_failures", 3, 1)
+    assert table["outside at truth"].iloc[[0, -1]].tolist() == [0, 1]
+    assert table["EL failed"].iloc[-1] > 0 and not table["adjusted failed"].any()
+
+
+def test_analytic_bias():
+    table = run("analytic_bias", 60, 1)
+    assert len(table) == 4 and table["z"].abs().max() < 4
+
+
+def test_figures(tmp_path):
+    pytest.importorskip("matplotlib").use("Agg")
+    run("figures", tmp_path, 5)
+    manual = EXAMPLES.parent / "docs" / "images"
+    assert {p.name for p in tmp_path.iterdir()} == {p.name for p in manual.glob("*.png")}
+
+
+def test_gmm_on_ragusas_design_is_the_brute_force_answer():
+    """Its column differs from his, so both steps are checked on a grid."""
+    grid = np.linspace(-2, 7, 451)
+    for seed in range(25):
+        model = gc.designs.hall_horowitz()(np.random.default_rng(seed), 100)
+        U = np.array([model.system.raw(np.array([theta])) for theta in grid])
+        mean = U.mean(axis=1)
+        first = U[np.sum(mean**2, axis=1).argmin()]
+        second = np.sum(mean @ np.linalg.inv(first.T @ first) * mean, axis=1).argmin()
+        assert model.fit("GMM").params.iloc[0] == pytest.approx(grid[second], abs=0.05)
