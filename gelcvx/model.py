@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from gelcvx.arrays import Array, as_floats, as_matrix, column_names, named_matrix, require_finite
 from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
+from gelcvx.divergences.family import as_divergence
 from gelcvx.inner.duality import DualityReport, check_duality
 from gelcvx.inner.hull import HullCertificate, check_hull
 from gelcvx.inner.solution import Solution
@@ -21,9 +22,12 @@ from gelcvx.moments.formula import as_frame, build_design, column
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.system import System, function_system, linear_system
 from gelcvx.moments.user import UserFunction, mean_function
-from gelcvx.outer.constraints import Bounds, Constraints, Restrictions, as_theta
+from gelcvx.outer.constraints import Bounds, Constraints, Restrictions, as_box, as_theta
 from gelcvx.outer.estimation import as_estimator, estimate, pose, with_automatic_bandwidth
+from gelcvx.proofs.feasible_set import FeasibleSet, feasible_set
+from gelcvx.proofs.regions import Region, check_region
 from gelcvx.results import Fit
+from gelcvx.theorem import TheoremReport, default_grid
 
 _PER_ROW = ("clusters", "frequency_weights", "sampling_weights")
 
@@ -103,11 +107,11 @@ class Model(Report):
         rows, counts = [], self.system.frequency_weights
         for theta in grid:
             U = self.system.U(as_theta(theta, names, "each row of thetas"))
-            if np.isfinite(U).all():
-                found = solve(U, divergence, method=method, solver=solver, frequency_weights=counts)
-            rows.append(
-                (found.value, str(found.status)) if np.isfinite(U).all() else (np.nan, "failed")
-            )
+            if not np.isfinite(U).all():
+                rows.append((np.nan, "failed"))
+                continue
+            found = solve(U, divergence, method=method, solver=solver, frequency_weights=counts)
+            rows.append((found.value, str(found.status)))
         table = pd.DataFrame(rows, columns=["Q", "status"])
         return pd.concat([pd.DataFrame(grid, columns=list(names)), table], axis=1)
 
@@ -153,6 +157,29 @@ class Model(Report):
         starts = [] if start is None else [as_theta(start, system.names, "start")]
         problem = pose(system, as_estimator(divergence), inner, constraints, effort)
         return Fit.of(estimate(problem, starts), inner, covariance)
+
+    def check_theorem(
+        self,
+        divergence: Divergence | str = "EL",
+        *,
+        thetas: ArrayLike | None = None,
+        bounds: Bounds | None = None,
+        solver: str = "CLARABEL",
+        budget: float = 30.0,
+    ) -> TheoremReport:
+        """Fit by the primal and by the dual, and compare the estimates and the two profiles.
+
+        `thetas` is the grid for the profiles; by default it surrounds θ̂. The theorem is about
+        global minima, so linear IV also gets `certify_global`, with `budget` seconds.
+        """
+        member, methods = as_divergence(divergence), ("primal", "dual")
+        primal, dual = (self.fit(member, method=m, solver=solver, bounds=bounds) for m in methods)
+        grid = default_grid(dual) if thetas is None else thetas
+        tables = {m: self.profile(grid, member, method=m, solver=solver) for m in methods}
+        columns = [table.iloc[:, -2:].add_suffix(f" {m}") for m, table in tables.items()]
+        profiles = pd.concat([tables["dual"].iloc[:, :-2], *columns], axis=1)
+        proof = None if self.system.iv is None else dual.certify_global(budget=budget)
+        return TheoremReport(primal, dual, profiles, dual.check_duality(solver=solver), proof)
 
     def adjusted(self, level: float | None = None) -> Self:
         """The model with one more row, −level·Ū, so that every θ is feasible.
@@ -215,6 +242,29 @@ class IVModel(Model):
             linear_system(parts.y, parts.D, parts.W, parts.names, parts.instruments, design)
         )
         return model
+
+    def check_region(self, bounds: Bounds | None = None, *, budget: float = 30.0) -> Region:
+        """Is any θ within `bounds` strictly feasible? The answer carries an exact certificate.
+
+        Parameters that `bounds` leaves out are unbounded. `budget` is in seconds.
+        """
+        lower, upper = as_box(bounds, self.system.names)
+        return check_region(*self._plain_arrays(), lower, upper, names=self.names, budget=budget)
+
+    def feasible_set(self) -> FeasibleSet:
+        """Every strictly feasible θ, exactly, for a model with one parameter."""
+        return feasible_set(*self._plain_arrays())
+
+    def _plain_arrays(self) -> tuple[Array, pd.DataFrame, pd.DataFrame]:
+        system = self.system
+        assert system.iv is not None
+        if system.moments is not system.base or len(system.pinned):
+            raise ValueError(
+                "exact regions are for rows of the form W_i (y_i − D_i'θ): not for clustered, "
+                "smoothed or adjusted models, nor for rows that have a dummy of their own"
+            )
+        y, D, W = system.iv
+        return y, pd.DataFrame(D, columns=self.names), pd.DataFrame(W, columns=self.moment_names)
 
 
 class MomentModel(Model):

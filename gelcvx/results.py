@@ -135,7 +135,7 @@ class Fit(Report):
             self.estimate.problem.estimator.divergence,
             frequency_weights=self._system.frequency_weights,
             solver=solver,
-            **({"enclose": True} if enclose else {}),
+            enclose=enclose,
         )
 
     def certify_global(

@@ -64,7 +64,7 @@ def test_newton_is_right_just_inside_a_slanted_face(seed, gamma):
 
 
 @pytest.mark.parametrize("member", COST_OF_ZERO)
-@pytest.mark.parametrize("squash", [1.0, 2.0**-10, 2.0**-18])
+@pytest.mark.parametrize("squash", [1.0, 2.0**-10, 2.0**-18, 2.0**-30])
 def test_newton_is_never_optimal_on_the_boundary(member, squash):
     for seed in range(16):
         U, face = slanted(seed, 0.0, squash)

@@ -68,7 +68,7 @@ def _sandwich(criterion: Profile, region: Region, theta: Array) -> Array:
             raise EstimationError("θ̂ is too near the boundary for a robust covariance")
         return criterion.contributions(beside)
 
-    point = criterion.at(x)
+    point = criterion.at(x, criterion.at(x))  # from its own λ, the inner Hessian is exact
     assert point is not None
     basis, steps, bend = region.chart(point)
     scores = [(contributions(x + s) - contributions(x - s)) / 2e-5 for s in 1e-5 * basis.T]

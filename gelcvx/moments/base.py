@@ -144,4 +144,4 @@ class Moments(ABC):
         sizes, directions = np.linalg.eigh(K)
         # A parameter may have no effect at this θ, as γ has none in β·xᵞ at β = 0.
         sizes[sizes < 1e-14 * sizes[-1]] = sizes[-1]
-        return local.units[:, None] * directions / np.sqrt(sizes)
+        return local.units[:, None] * directions / np.sqrt(sizes / min(sizes[-1], 1.0))

@@ -46,8 +46,14 @@ class Sampling:
         sampling_weights: ArrayLike | None = None,
         smoothing: str | None = None,
         bandwidth: int | None = None,
+        **unknown: object,
     ) -> Sampling:
         """Check the options. `complete` marks the rows whose data have no missing value."""
+        for key in unknown:
+            raise TypeError(
+                f"unknown option {key!r}; a model takes clusters, frequency_weights, "
+                "sampling_weights, smoothing and bandwidth"
+            )
         n = len(complete)
         counts = _weights(frequency_weights, n, "frequency_weights")
         weights = _weights(sampling_weights, n, "sampling_weights")

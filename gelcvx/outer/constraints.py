@@ -47,6 +47,25 @@ def as_theta(values: Any, names: Sequence[str], argument: str = "theta") -> Arra
     return theta
 
 
+def as_box(bounds: Bounds | None, names: Sequence[str]) -> tuple[Array, Array]:
+    """The lower and the upper bound of every parameter."""
+    lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+    if bounds is not None and not isinstance(bounds, Mapping):
+        pairs = [bounds] if len(names) == 1 and len(bounds) == 2 else list(bounds)
+        if len(pairs) != len(names):
+            raise ValueError(f"bounds must give (low, high) for each of {', '.join(names)}")
+        bounds = dict(zip(names, pairs, strict=True))
+    for name, pair in (bounds or {}).items():
+        if np.shape(pair) != (2,):
+            raise ValueError(f"the bounds of {name!r} must be a pair (low, high), not {pair!r}")
+        j = position(name, names)
+        lower[j] = -np.inf if pair[0] is None else pair[0]
+        upper[j] = np.inf if pair[1] is None else pair[1]
+        if not lower[j] <= upper[j]:
+            raise ValueError(f"the bounds of {name!r} must be (low, high), not {pair}")
+    return lower, upper
+
+
 @dataclass(frozen=True, eq=False)
 class Constraints:
     """lower ≤ θ ≤ upper, Rθ = r with ``linear`` = (R, r), and h(θ) = 0 for each of `functions`."""
@@ -59,22 +78,9 @@ class Constraints:
 
     @classmethod
     def of(cls, names: tuple[str, ...], linear: Array, bounds: Bounds | None) -> Constraints:
-        lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
-        if bounds is not None and not isinstance(bounds, Mapping):
-            pairs = [bounds] if len(names) == 1 and len(bounds) == 2 else list(bounds)
-            if len(pairs) != len(names):
-                raise ValueError(f"bounds must give (low, high) for each of {', '.join(names)}")
-            bounds = dict(zip(names, pairs, strict=True))
-        for name, pair in (bounds or {}).items():
-            if np.shape(pair) != (2,):
-                raise ValueError(f"the bounds of {name!r} must be a pair (low, high), not {pair!r}")
-            j = position(name, names)
-            lower[j] = -np.inf if pair[0] is None else pair[0]
-            upper[j] = np.inf if pair[1] is None else pair[1]
-            if not lower[j] < upper[j]:
-                raise ValueError(
-                    f"the bounds of {name!r} need low < high, not {pair}; restrictions fix a value"
-                )
+        lower, upper = as_box(bounds, names)
+        for j in np.flatnonzero(lower == upper)[:1]:
+            raise ValueError(f"the bounds of {names[j]!r} are equal; restrictions fix a value")
         return cls(names, linear, lower, upper)
 
     @property

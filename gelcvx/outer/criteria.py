@@ -134,6 +134,11 @@ class Tilted(Profile):
         change = np.array(changes)
         return _finite(point._replace(hessian=point.hessian + (change + change.T) / 2))
 
+    def inner(self, local: Local, start: Array = NONE, ceiling: float = np.inf) -> Ascent | None:
+        # This gradient uses the inner Hessian, which is exact only on a first Newton step.
+        found = super().inner(local, start, ceiling)
+        return super().inner(local, found.lam) if found and self.method.name == "newton" else found
+
     def _terms(self, omega: Array) -> tuple[Array, Array, Array]:
         """F(w_i) at w = nπ, the direct effect of each row's count, and ∂/∂v_i per count."""
         assert self.outer is not None

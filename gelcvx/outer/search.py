@@ -68,6 +68,12 @@ class Search:
         if point is None or self._known(point):
             return
         found = descend(self.criterion, self.space, point, self._known)
+        for _ in range(3 if self.criterion.moments.projective is None else 0):
+            if found.settled or found.interrupted or found.point is point:
+                break
+            # The units of the start may be far from right where the descent has arrived.
+            point = found.point
+            found = descend(self.criterion, self.space.anchored(point.x), point, self._known, 40)
         if not found.interrupted and not self._repeats(found):
             self.minima.append(found)
             # Of two equal values, a strict minimum goes first.

@@ -95,7 +95,9 @@ class Region:
         self.moments, self.constraints, self.anchor = moments, constraints, anchor
         self.metric = moments.metric(anchor)
         self._axes, self.bounded = moments.axes, constraints.bounded
-        self._anchor_size = np.linalg.norm(moments.point(anchor))
+        if moments.projective is not None:  # the anchor may be far out; OLS has the least residual
+            self._least_size = 1 / np.hypot.reduce(moments.projective.to_b[-1])
+            self.metric *= self._least_size / np.hypot.reduce(moments.point(anchor))
         self._units = np.abs(self.metric).max(axis=1)
         self._restricted = bool(len(constraints.linear) or constraints.functions)
 
@@ -118,7 +120,7 @@ class Region:
             sizes = np.maximum(np.abs(C).max(axis=1), 1e-300)
             if not np.isfinite(miss.sum() + sizes.sum()):
                 return None
-            rounding = 1e-11 + 1e-14 * np.abs(theta / self._units).max()
+            rounding = min(1e-11 + 1e-14 * np.abs(theta / self._units).max(), 1e-7)
             if np.abs(miss / sizes).max(initial=0) > rounding:
                 step = np.linalg.lstsq(C / sizes[:, None], -miss / sizes, rcond=1e-9)[0]
                 theta = theta + self.metric @ step
@@ -143,7 +145,7 @@ class Region:
         )
         steps = self.tangent(theta, held) if held or self._restricted else self.metric
         if self.moments.projective is not None:  # units grow with the residual
-            steps = steps * (np.linalg.norm(point.x) / self._anchor_size)
+            steps = steps * (np.linalg.norm(point.x) / self._least_size)
         bend = self._bend(point, theta, held, steps) if self.constraints.functions else 0.0
         return Chart(self._axes @ steps, steps, bend)
 

@@ -109,6 +109,8 @@ def _around(space: Region, best: Point | None, effort: float) -> tuple[Array, in
         curvatures, directions = np.linalg.eigh(steps.T @ best.hessian @ steps)
         axes = steps @ directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))
     free = axes.shape[1]
+    if not free:
+        return np.empty((0, len(centre))), 0
     radii = np.geomspace(2, 128, max(int(7 * effort), 2))
     radii = np.concatenate([radii[::3], radii[1::3], radii[2::3]])  # the first few span the range
     steps = np.outer(np.column_stack([radii, -radii]), axes[:, 0])

@@ -118,6 +118,8 @@ class Shells:
         reach = outer * np.sqrt(np.einsum("ij,ij->j", L, L)) + outer**2 * p * z / 2
         level, g, _ = self.G.jet(v)
         h = _curvature(self.G, v, outer**2 * pz / 2 - reach, outer**2 * pz / 2 + reach)
+        if not np.isfinite(h + level).all():
+            return -np.inf
         g, h = g * self.mass, h * self.mass
         linear, quartic = products(L, L, h), outer**2 * products(P, P, h * z**2)
         # (a + b)² ≤ (1 + ε)a² + (1 + 1/ε)b² for every ε > 0.
