@@ -70,8 +70,8 @@ class Notation:
     def remedy(self, cell: str, row: int) -> str:
         if not _MARKED.fullmatch(cell):
             return (
-                f"is not a number. If it means missing, give --na {cell!r}; if that row is not "
-                f"data, give --drop-row {row}"
+                f"is not a plain number. Mend the cell; or if it means missing, give "
+                f'--na "{cell}"; or if that row is not data, give --drop-row {row}'
             )
         marks = [mark if mark.strip() else "space" for mark in re.findall(r"[.,'’\s]", cell)]
         as_point = marks[-1] in ".," and marks.count(marks[-1]) == 1
@@ -119,7 +119,9 @@ def _holds_text(cells: Any) -> bool:
 
 def _column(cells: Any, rows: np.ndarray, notation: Notation) -> tuple[Any, Stray | None]:
     if not _holds_text(cells):
-        coded = cells.isin([*notation.codes, *notation.flags.na])
+        coded = cells.isin(notation.flags.na)
+        for code in notation.codes if cells.dtype.kind in "iuf" else ():
+            coded |= cells == code  # in the column's own precision, which Stata keeps single
         return cells.mask(coded) if coded.any() else cells, None
     try:
         codes, levels = pd.factorize(cells)

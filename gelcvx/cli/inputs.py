@@ -9,6 +9,7 @@ import pandas as pd
 
 import gelcvx as gc
 from gelcvx.arrays import as_counts
+from gelcvx.cli.cells import Notation
 from gelcvx.cli.console import Exit, finish
 from gelcvx.cli.options import Design, Reading, Search
 from gelcvx.cli.reading import Table, read_table
@@ -92,17 +93,31 @@ def _read_U(path: Path, options: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
         raise ValueError("--theta does not apply without a FORMULA")
     table = _open(path, options)
     counts = design.frequency_weights and composed(design.frequency_weights)
-    names = [name for name in table.frame.columns if name != counts]
-    if options["columns"] is not None:
+    if options["columns"] is None:
+        names = [name for name in table.frame.columns if name != counts]
+        _require_moments(table, names, Notation(Reading.of(options)))
+    else:
         names = [composed(name.strip()) for name in options["columns"].split(",")]
-    elif not names or "" in names:
-        raise ValueError(
-            "a column has no name, as an index has, or a title is above the header. Name the "
-            "columns of U with --columns, or give --skip-rows"
-        )
     U = pd.DataFrame(table.matrix(names), columns=names)
     if counts is None:
         return U, None
     values = table.matrix([counts])[:, 0]
     with table.explaining():
         return U, as_counts(values, len(U))
+
+
+def _require_moments(table: Table, names: list[str], notation: Notation) -> None:
+    """Without --columns every column is a moment, so each must look like one."""
+    pick = "name the columns of U with --columns"
+    if not names or "" in names:
+        raise ValueError(
+            f"a column has no name. If it is an index, {pick}; if a title is above the header, "
+            "give --skip-rows with the number of rows above the header"
+        )
+    for name in (name for name in names if notation.read(name) is not None):
+        raise ValueError(f"the header has {name!r}. If it is data, give --no-header; else {pick}")
+    if 0 < len(table.strays) < len(names):
+        try:
+            table.numbers(next(iter(table.strays)))
+        except ValueError as error:
+            raise ValueError(f"{error}. If the column is not a moment, {pick}") from None

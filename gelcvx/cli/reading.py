@@ -2,7 +2,6 @@
 
 import csv
 import re
-import shlex
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -57,7 +56,7 @@ class Table:
             as_categories = f". If the column is categories, write C({error.name})"
             raise ValueError(self._stray(error.name) + as_categories) from None
         except UnknownColumnError as error:
-            raise ValueError(f"{error}{self._look_for(error.name)}") from None
+            raise ValueError(self._unknown(error)) from None
         except (ValueError, TypeError) as error:
             raise ValueError(re.sub(r"(?<=[a-z;] row )\d+", self._row, str(error))) from None
 
@@ -71,22 +70,24 @@ class Table:
             f"{stray.cell!r}, in column {name!r} and row {stray.row} of the file, {stray.problem}"
         )
 
-    def _look_for(self, name: str) -> str:
+    def _unknown(self, error: UnknownColumnError) -> str:
+        absent = f"the header has no column {error.name!r}."
         for skip, row in enumerate(self.top):
-            if name in map(_name, row):
-                return (
-                    f" Row {skip + 1} has that name: if it is the header, give --skip-rows {skip}."
-                )
-        if self.sheets:
-            return f" Choose another worksheet with --sheet: they are {', '.join(self.sheets)}."
-        return _separator_hint(self.top)
+            if error.name in map(_name, row):
+                return f"{absent} Row {skip + 1} has: if it is the header, give --skip-rows {skip}"
+        return absent + self._unsplit if self._unsplit else f"{error}{_sheet_hint(self.sheets)}"
+
+    @property
+    def _unsplit(self) -> str:
+        return _separator_hint(self.top) if self.frame.shape[1] == 1 else ""
 
     def numbers(self, name: str) -> Array:
         """A column that must be numeric. It may have NaN."""
         with self.explaining():
             values = column(self.frame, name)
         if name in self.strays:
-            raise ValueError(self._stray(name) + _separator_hint(self.top))
+            one = f"the file has one column, and it is not numbers.{self._unsplit}"
+            raise ValueError(one if self._unsplit else self._stray(name))
         if values.dtype.kind not in "biufO" or isinstance(values.dtype, pd.CategoricalDtype):
             raise ValueError(f"column {name!r} holds {values.dtype}, not numbers")
         return values.to_numpy(np.float64, na_value=np.nan)
@@ -193,13 +194,18 @@ def _read_excel(path: Path, flags: Reading) -> Table:
         if flags.sheet not in (None, *sheets):
             raise ValueError(f"--sheet must be one of {', '.join(sheets)}, not {flags.sheet!r}")
         with _opening(path, "excel"):
-            cells = book.parse(flags.sheet or 0, header=None, dtype=object, na_filter=False)
+            cells = pd.read_excel(
+                book, flags.sheet or 0, header=None, dtype=object, na_filter=False
+            )
     others = sheets if flags.sheet is None and len(sheets) > 1 else []
     try:
         return _from_grid(cells.to_numpy().tolist(), flags, others)
     except ValueError as error:
-        hint = f". Or choose a worksheet with --sheet: they are {', '.join(others)}"
-        raise ValueError(f"{error}{hint * bool(others)}") from None
+        raise ValueError(f"{error}{_sheet_hint(others)}") from None
+
+
+def _sheet_hint(sheets: Sequence[str]) -> str:
+    return f"\nFor another worksheet, give --sheet: they are {', '.join(sheets)}." * bool(sheets)
 
 
 def _kept(count: int, flags: Reading) -> list[int]:
@@ -253,9 +259,9 @@ def _require_rectangle(grid: Grid, rows: list[int], top: Grid) -> None:
     if longer or _width(grid[rows[0] - 1]) > usual:
         start = rows[1 + lengths[1:].index(usual)]
         raise ValueError(
-            f"row {rows[0]} of the file has {lengths[0]} field(s), but the rows from {start} have "
-            f"{usual}.{_separator_hint(top)} If row {start} is the header, give --skip-rows "
-            f"{start - 1}. Otherwise every column needs a name, and --sep the separator"
+            f"row {rows[0]} of the file has {lengths[0]} field(s), but most rows have {usual}."
+            f"{_separator_hint(top)} If the header is row {start}, give --skip-rows {start - 1}. "
+            "Every column needs a name in the header."
         )
     for row, length in zip(rows[1:], lengths[1:], strict=True):
         if length != usual:
@@ -277,10 +283,10 @@ def _require_names(header: Sequence[Any], row: int, flags: Reading) -> None:
 def _separator_hint(top: Grid) -> str:
     """Name a mark that seems to part the fields. Only the user's flag makes it so."""
     lines = [row[0] for row in top if len(row) == 1 and isinstance(row[0], str)]
-    for mark, word in ((";", ";"), ("\t", "tab"), ("|", "|"), (",", ",")):
+    for mark, word in ((";", '";"'), ("\t", "tab"), ("|", '"|"'), (",", '","')):
         if lines and mark in lines[0]:
             skip = " --skip-rows 1" * lines[0].startswith("sep=")
-            return f" If {mark!r} parts the fields, give --sep {shlex.quote(word)}{skip}."
+            return f" If {mark!r} parts the fields, give --sep {word}{skip}."
     several = len(lines) > 2 and all(len(line.split()) > 1 for line in lines)
     return " If spaces part the fields, give --sep space." * several
 

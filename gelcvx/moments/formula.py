@@ -232,7 +232,7 @@ def _uses(factor: Any) -> Iterator[tuple[str, str]]:
                 roles |= {node.func: "function", first: "label"}
             case ast.Call():
                 roles[node.func] = "function"
-            case ast.Attribute(attr="str" | "astype" | "isin" | "map"):
+            case ast.Attribute(attr="str" | "dt" | "astype" | "isin" | "map"):
                 roles[node.value] = "label"
             case ast.Compare(comparators=[ast.Constant(str())]):
                 roles[node.left] = "label"
