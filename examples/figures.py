@@ -34,8 +34,9 @@ def main(folder: str | Path = "docs/images", replications: int | str = 2000) -> 
     x = pd.Series(1 + 0.5 * W["instrument moment"] + rng.normal(0, 0.3, 30), name="θ")
     small = gc.IVModel(x + rng.normal(0, 0.4, 30), x, W)
     left, right = panels(2)
-    gc.plots.primal_dual(small, np.linspace(-0.6, 2.8, 69), "ET", ax=left)
-    gc.plots.hull(small, [2.4], ax=right)
+    gc.plots.primal_dual(small, np.linspace(-1, 3.4, 67), "ET", ax=left)
+    gc.plots.hull(small, [-0.7], ax=right).get_legend().set_loc("lower right")
+    right.set_xlim(right=5)
     save("duality")
 
     for side, ax in zip("GF", panels(2), strict=True):

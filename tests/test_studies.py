@@ -150,7 +150,8 @@ def test_moments_hold_at_the_truth(design):
 
 def test_designs_have_their_settings():
     rng = np.random.default_rng(0)
-    y, D, W = gc.designs.linear_iv(4, strength=2, endogeneity=-0.3, skewness=1.5)(rng, 200_000).system.iv  # fmt: skip
+    design = gc.designs.linear_iv(4, strength=2, endogeneity=-0.3, skewness=1.5)
+    y, D, W = design(rng, 200_000).system.iv
     pi = np.linalg.lstsq(W, D[:, 0])[0]
     error, v = y - D[:, 0], D[:, 0] - W @ pi
     found = [pi @ pi, error.var(), v.var(), np.mean(error * v), stats.skew(error)]
@@ -323,6 +324,9 @@ def test_a_save_can_be_extended(tmp_path):
     assert load_study(path).replications == 9 and load_study(path).complete
 
 
+NAMESAKE = gc.Divergence("EL", G=lambda v: cp.exp(v) - 1)
+
+
 def shrunk(model):
     return model.fit().params / 2
 
@@ -333,7 +337,7 @@ def shrunk(model):
         ({"design": scaled(2.0)}, "design"),
         ({"design": scaled(1.0, rare=1e-9)}, "rare"),
         ({"estimators": {"a": "ET", "b": shrunk}}, "estimators"),
-        ({"estimators": {"a": gc.Divergence("EL", G=lambda v: cp.exp(v) - 1), "b": shrunk}}, "estimators"),
+        ({"estimators": {"a": NAMESAKE, "b": shrunk}}, "estimators"),
         ({"estimators": {"a": "EL", "b": lambda model: model.fit().params / 3}}, "other results"),
         ({"sizes": [20, 30]}, "sizes"),
         ({"seed": 1}, "seed"),
