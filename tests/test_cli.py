@@ -15,6 +15,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import gelcvx as gc
+from gelcvx.checker import load_certificate
 from gelcvx.cli import main
 from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.hull import HullCertificate
@@ -211,6 +212,15 @@ def test_saved_certificates_verify_until_a_bit_changes(tmp_path, command, theta,
     assert "not a gelcvx certificate" in run("verify", FILE, FILE, status=BAD_INPUT).stderr
 
 
+def test_a_region_verifies_although_its_names_repeat():
+    frame = gc.datasets.mroz()[["lwage", "educ", "motheduc"]].assign(Intercept=1.0)
+    model = gc.IVModel.from_formula("lwage ~ [educ ~ motheduc]", frame)
+    model.check_region({"Intercept": (5, 6), "educ": (0, 1)}).save("r.json")
+    stacked = frame[["lwage", "Intercept", "educ", "Intercept", "motheduc"]]
+    stacked.to_csv("r.csv", index=False, header=load_certificate("r.json").columns)
+    assert record("verify", "r.json", "r.csv")["kind"] == "region"
+
+
 def test_an_interrupted_save_leaves_the_old_files(tmp_path, monkeypatch):
     run("hull", table(u=[-1, 2]), "--save", "c.json")
     data = table(u=[-1, 3])
@@ -254,6 +264,8 @@ def test_a_missing_matplotlib_is_named(monkeypatch):
         (("fit", *MROZ, "--encoding", "klingon"), "--encoding klingon"),
         (("fit", *MROZ, "--drop-row", "999"), "past the end"),
         (("hull", *MROZ, "--theta", "5,0"), "--theta must be 4"),
+        (("hull", *MROZ, "--theta", "1e308,1e308,0,0"), "overflow"),
+        (("hull", FILE, "--columns", "educ,educ"), "repeated"),
         (("hull", *MROZ, "--columns", "educ"), "--columns"),
         (("hull", FILE, "--theta", "1"), "--theta does not apply"),
         (("hull", FILE, "--adjusted"), "--adjusted does not apply"),
@@ -309,6 +321,7 @@ def test_a_closed_pipe():
 
 INTERRUPTED = """
 import signal, subprocess, sys, os, clarabel
+from gelcvx.checker import load_certificate
 from gelcvx.cli import main
 
 def solver(*args, make=clarabel.DefaultSolver):

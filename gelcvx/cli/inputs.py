@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import pandas as pd
 
 import gelcvx as gc
@@ -83,7 +84,11 @@ def read_moments(
         theta = {composed(name): value for name, value in theta.items()}
     theta = as_theta(theta, model.names, "--theta")
     named = dict(zip(model.names, theta.tolist(), strict=True))
-    return model.system.frame(theta), model.system.frequency_weights, named
+    with np.errstate(all="ignore"):
+        U = model.system.frame(theta)
+    if not np.isfinite(U.to_numpy()).all():
+        raise ValueError("the moments overflow at this --theta")
+    return U, model.system.frequency_weights, named
 
 
 def _read_U(path: Path, options: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
@@ -98,6 +103,8 @@ def _read_U(path: Path, options: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
         _require_moments(table, names, Notation(Reading.of(options)))
     else:
         names = [composed(name.strip()) for name in options["columns"].split(",")]
+    for name in (name for name in names if names.count(name) > 1):
+        raise ValueError(f"the moments need different names, but {name!r} is repeated")
     U = pd.DataFrame(table.matrix(names), columns=names)
     if counts is None:
         return U, None

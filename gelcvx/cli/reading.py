@@ -85,6 +85,9 @@ class Table:
         """A column that must be numeric. It may have NaN."""
         with self.explaining():
             values = column(self.frame, name)
+        return self._floats(name, values)
+
+    def _floats(self, name: str, values: pd.Series) -> Array:
         if name in self.strays:
             one = f"the file has one column, and it is not numbers.{self._unsplit}"
             raise ValueError(one if self._unsplit else self._stray(name))
@@ -93,8 +96,11 @@ class Table:
         return values.to_numpy(np.float64, na_value=np.nan)
 
     def matrix(self, names: Sequence[str]) -> Array:
-        """Those columns, which must be finite."""
-        values = np.column_stack([self.numbers(name) for name in names])
+        """Those columns, which must be finite. The whole header may have repeated names."""
+        if list(names) == list(self.frame.columns):
+            values = np.column_stack([self._floats(*item) for item in self.frame.items()])
+        else:
+            values = np.column_stack([self.numbers(name) for name in names])
         for i, j in np.argwhere(~np.isfinite(values))[:1]:
             state = "missing" if np.isnan(values[i, j]) else "infinite"
             raise ValueError(
@@ -160,15 +166,15 @@ def _opening(path: Path, kind: str) -> Iterator[None]:
 def _read_text(path: Path, flags: Reading, sep: str) -> Grid:
     """Every field as text. pandas would pad short rows and rename repeated columns unasked."""
     sep, encoding = flags.sep or sep, flags.encoding or "utf-8"
-    grid: list[list[str]] = []
+    grid: list[tuple[str, ...]] = []
     try:
         # utf-8-sig is UTF-8 with or without a byte-order mark.
         codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
         with path.open(encoding=codec, newline="") as file:
-            grid += ([] for _ in zip(range(flags.skip_rows), file, strict=False))
+            grid += (() for _ in zip(range(flags.skip_rows), file, strict=False))
             lines = map(str.strip, file) if sep == " " else file
             for row in csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=True):
-                grid.append(row)
+                grid.append(tuple(row))  # the garbage collector soon stops visiting tuples
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not known; try cp1252 or utf-16") from None
     except UnicodeError:

@@ -32,20 +32,18 @@ _SHAPE = "write it as 'y ~ exog + [endog ~ instruments]', or without brackets fo
 _STARTS_AS_NUMBER = re.compile(r"[\s'\"(<>≤≥~≈+\-−–$€£¥]*[.,]?\d")
 
 
-class UnknownColumnError(ValueError):
+class _ColumnError(ValueError):
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class UnknownColumnError(_ColumnError):
     """The data have no column called `name`."""
 
-    def __init__(self, message: str, name: str = "") -> None:
-        super().__init__(message)
-        self.name = name
 
-
-class StrayTextError(ValueError):
+class StrayTextError(_ColumnError):
     """The column `name` holds text where numbers seem to be meant."""
-
-    def __init__(self, message: str, name: str = "") -> None:
-        super().__init__(message)
-        self.name = name
 
 
 @dataclass(frozen=True)
