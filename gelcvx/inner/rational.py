@@ -85,7 +85,9 @@ def independent_columns(matrix: fmpq_mat) -> list[int]:
 
 def to_floats(matrix: fmpq_mat) -> Array:
     """Each entry rounded to the nearest float."""
-    entries = [int(x.p) / int(x.q) for x in matrix.entries()]
+    numerators, denominator = matrix.numer_denom()
+    common = int(denominator)
+    entries = [x / common for x in map(int, numerators.entries())]
     return np.array(entries).reshape(matrix.nrows(), matrix.ncols())
 
 

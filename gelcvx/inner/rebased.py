@@ -12,7 +12,7 @@ from gelcvx.inner.attempt import SMALL_VALUE, Attempt
 from gelcvx.inner.bracket import upper_bound
 from gelcvx.inner.linear_algebra import transposed
 from gelcvx.inner.newton import CONVERGED, Ascent, Outcome, ascend
-from gelcvx.inner.rational import to_floats, to_matrix
+from gelcvx.inner.rational import independent_columns, to_floats, to_matrix
 from gelcvx.inner.scaling import find_basis, whiten_by_qr
 
 _ROUNDS = 12
@@ -63,11 +63,10 @@ def whiten(X: Array) -> Whitened:
         T = found.whitener
         return Whitened(X @ T, to_matrix(T), T, np.abs(X) @ (unit * np.abs(T)))
     rows = to_matrix(X)
-    echelon, rank = (rows.transpose() * rows).rref()
-    pivots = [next(j for j, x in enumerate(row) if x) for row in echelon.tolist()[:rank]]
+    pivots = independent_columns(rows.transpose() * rows)
     basis, Y, condition = to_matrix(np.eye(X.shape[1])[:, pivots]), X[:, pivots], np.inf
     while condition >= _ILL_CONDITIONED:  # each round gains up to 16 digits
-        T, condition = whiten_by_qr(Y, list(range(rank)))
+        T, condition = whiten_by_qr(Y, list(range(len(pivots))))
         basis *= to_matrix(T)
         Y = to_floats(rows * basis)
     return Whitened(Y, basis, to_floats(basis), unit * np.abs(Y))

@@ -199,9 +199,8 @@ def _nearest(
     w = [ends[x] if x in ends else to_rational(x) for x in start.tolist()]
     free = _spanning_rows(Y, start, list(ends))
     if free:  # rounding in Y can make dependent rows look independent
-        echelon, rank = fmpq_mat([[A[i, j] for i in free] for j in range(m)]).rref()
-        pivots = (next(p for p, x in enumerate(row) if x) for row in echelon.tolist()[:rank])
-        free = [free[p] for p in pivots]
+        vectors = fmpq_mat([[A[i, j] for i in free] for j in range(m)])
+        free = [free[p] for p in independent_columns(vectors)]
     metric = to_matrix(T) * to_matrix(T.T)
     residual = target - (fmpq_mat(1, n, w) * A).transpose()
     sizes = np.maximum(np.abs(Y).max(axis=1, initial=0), 1e-300).tolist()
