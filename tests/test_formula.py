@@ -10,7 +10,8 @@ from formulaic import model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gelcvx as gc
-from gelcvx.moments.formula import MOST_LEVELS, as_frame, build_design
+from gelcvx.moments.formula import build_design
+from gelcvx.moments.frames import MOST_LEVELS, as_frame
 from tests.samples import FITS
 
 N = 30
@@ -59,7 +60,7 @@ def test_regressors_and_instruments(formula, D, W):
 
 
 @pytest.mark.parametrize("terms", ["x*z", "0 + z:x:d + b", "(x + z + i)**2", "`log wage`:a.b"])
-def test_the_direct_products_are_formulaic_s(terms):
+def test_products_of_columns_are_formulaic_s(terms):
     found, expected = design(f"y ~ {terms}"), model_matrix(terms, F.astype({"b": float}))
     assert found.names == tuple(expected.columns)
     assert_allclose(found.D, expected.to_numpy(float), rtol=1e-15)
