@@ -379,7 +379,7 @@ def test_format_1_still_opens_and_resumes(tmp_path):
     assert tuple(saved.results) == COLUMNS and len(saved.results) == 24
     assert set(saved.results["status"]) == {"ok", "InfeasibleError"}
     assert np.isinf(saved.results["truth_statistic"]).any() and "misspecified" in str(saved)
-    run = partial(gc.monte_carlo, gc.designs.misspecified(), ["EL", "GMM"], sizes=[8, 40])
+    run = partial(gc.monte_carlo, gc.designs.misspecified(), ["EL", "ET"], sizes=[8, 40])
     pd.testing.assert_frame_equal(
         run(replications=7, save=path).results.drop(columns="message"),
         run(replications=7).results.drop(columns="message"),

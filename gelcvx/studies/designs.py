@@ -148,7 +148,8 @@ def _pricing_errors(theta: Array, data: tuple[Array, Array, Array]) -> Array:
 def misspecified(sd: float = 0.8) -> Design:
     """Schennach's (2007) moments x − θ and (x − θ)² − 1, for x from N(0, sd²).
 
-    No θ meets both unless `sd` is 1. The `truth` is the centre of symmetry, 0.
+    No θ meets both unless `sd` is 1. The `truth` is the centre of symmetry, 0. Where a
+    sample's variance is below 1/2, GMM's first step has two equal minima.
     """
     _require_between(sd, "sd", 0, math.inf)
     return _design("misspecified", _misspecified, 0.0, sd=sd)

@@ -75,7 +75,10 @@ def difference(saved: Study, settings: Mapping[str, Any], task: Replication) -> 
     for (n, r), rows in replayed.items():
         before = results[(results["n"] == n) & (results["replication"] == r)]
         if not _agree(before, Study.of(rows, settings, 1).results):
-            return f"the design or an estimator now gives other results (n = {n}, replication {r})"
+            return (
+                f"replication {r} at n = {n} now gives other results, so the design, an estimator "
+                "or gelcvx itself has changed"
+            )
     return None
 
 

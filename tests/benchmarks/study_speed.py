@@ -79,13 +79,14 @@ def main() -> None:
     peers = {package: times for package in ("momentfit", "gmm") if (times := in_r(package))}
     ours = {}
     for j, (name, design) in enumerate(DESIGNS.items()):
-        ours[name] = min(seconds(time.process_time, design, 400) for _ in range(3)) / 400
+        ours[name] = min(seconds(time.process_time, design, 300) for _ in range(3)) / 300
         line = f"{name}: gelcvx {1000 * ours[name]:.2f} ms"
         line += "".join(f", {package} {1000 * t[j]:.1f} ms" for package, t in peers.items())
         if peers:
             line += f"; ratio {min(t[j] for t in peers.values()) / ours[name]:.1f} (target 20)"
-        print(line, flush=True)
-    count = round(20 / ours["linear"])
+        local = seconds(time.process_time, design, 300, fit_options={"effort": 0}) / 300
+        print(f"{line}; gelcvx with one start, as in R, {1000 * local:.2f} ms", flush=True)
+    count = round(18 / ours["linear"])
     one, cold, warm = (
         seconds(time.perf_counter, DESIGNS["linear"], count, n_jobs=jobs) for jobs in (1, 2, 2)
     )
