@@ -220,3 +220,11 @@ def test_every_frame_gives_the_reference_fit(library):
         gc.datasets.MROZ_FORMULA, frame.to_arrow() if library == "arrow" else frame
     )
     assert model.fit().statistic == pytest.approx(FITS["mroz"]["fits"]["EL"]["statistic"], abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("bracket", "instruments"),
+    [("1 + z", {"Intercept", "z"}), ("z + 1", {"Intercept", "z"}), ("I(z + 1)", {"I(z + 1)"})],
+)
+def test_a_constant_written_in_a_bracket_is_an_instrument(bracket, instruments):
+    assert set(design(f"y ~ 0 + [d ~ {bracket}]").instruments) == instruments

@@ -16,6 +16,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.utils.code import sanitize_variable_names
 
 _PARSER = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.ALL)
+_WRITTEN_CONSTANT = re.compile(r"\[[^\]~]*~(?:[^\]]*\+)?\s*1\s*[+\]]")
 _SHAPE = "write it as 'y ~ exog + [endog ~ instruments]', or without brackets for a regression"
 
 
@@ -79,7 +80,9 @@ def _split(parsed: Any, formula: str) -> Any:
         raise ValueError(f"the formula {formula!r} has nested parts: {_SHAPE}")
     exogenous = [term for term in terms if term.origin is None]
     endogenous = list(dict.fromkeys(term for stage in stages for term in stage.lhs))
-    excluded = [term for stage in stages for term in stage.rhs if term.degree]
+    # formulaic gives every bracket a constant. It counts only where the user wrote it.
+    constant = bool(_WRITTEN_CONSTANT.search(formula))
+    excluded = [term for stage in stages for term in stage.rhs if term.degree or constant]
     fitted = {f"{term}_hat" for term in endogenous}
     if any(factor.expr in fitted for term in exogenous for factor in term.factors):
         raise ValueError(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 
@@ -46,7 +47,7 @@ def hull(
     handles: list[Artist] = [
         ax.scatter(points[:, 0], points[:, 1], 12, color="C0", label="moments")
     ]
-    handles += ax.fill(*_corners(points).T, fc=("C0", 0.13), ec="C0", label="convex hull")
+    handles += ax.fill(*_corners(points).T, fc=to_rgba("C0", 0.13), ec="C0", label="convex hull")
     handles += ax.plot(0, 0, "P", color="C3", markersize=9, zorder=4, label="origin")
     if normal.any():
         kind = "separating" if certificate.position == "outside" else "supporting"

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
@@ -139,7 +140,7 @@ def region(
     lines = ax.contour(x, y, root, heights, colors="0.55", linewidths=0.6)
     ax.clabel(lines, fmt=lambda height: f"{height**2:.3g}", fontsize="x-small")
     label = f"{100 * level:g}% LR region, {fit.estimator}"
-    handles: list[Artist] = [Patch(facecolor=("C0", 0.15), edgecolor="C0", label=label)]
+    handles: list[Artist] = [Patch(facecolor=to_rgba("C0", 0.15), edgecolor="C0", label=label)]
     if np.isinf(T).any():
         ax.contourf(x, y, np.isinf(T) * 1.0, [0.5, 2], colors=INFEASIBLE["color"], zorder=2.5)
         handles.append(Patch(**INFEASIBLE))
