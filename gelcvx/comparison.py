@@ -1,6 +1,6 @@
 """Tables that set divergences, or fits, side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from gelcvx.display import Report
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.divergences.family import as_divergence
+from gelcvx.divergences.family import as_divergences
 from gelcvx.inner.comparison import compare_divergences, describe
 from gelcvx.model import Model
 from gelcvx.outer.estimation import EstimationError
+from gelcvx.parallel import require_count
 from gelcvx.results import Fit
 
 
@@ -28,7 +29,7 @@ def compare(
     if not isinstance(subject, Model):
         return compare_divergences(subject, divergences)
     system, rows = subject.system, []
-    members = [as_divergence(divergence) for divergence in divergences]
+    members = as_divergences(divergences)
     for member in members:
         try:
             theta = subject.fit(member).estimate.theta
@@ -56,8 +57,11 @@ class FitTable(Report):
 
     def __post_init__(self) -> None:
         fits = self.fits.values() if isinstance(self.fits, Mapping) else self.fits
-        if not fits or not all(isinstance(fit, Fit) for fit in fits):
-            raise TypeError("fits must be one or more results of model.fit()")
+        if not (isinstance(fits, Collection) and fits) or not all(
+            isinstance(fit, Fit) for fit in fits
+        ):
+            raise TypeError("fits must be a list or a dict of one or more results of model.fit()")
+        require_count(self.digits, "digits", 1)
 
     def to_frame(self) -> pd.DataFrame:
         """The numbers, with (parameter, quantity) as the index and one column for each fit."""

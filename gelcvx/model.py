@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,8 @@ from gelcvx.inner.duality import DualityReport, check_duality
 from gelcvx.inner.hull import HullCertificate, check_hull
 from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import Method, solve
-from gelcvx.moments.formula import as_frame, build_design, column
+from gelcvx.moments.formula import build_design
+from gelcvx.moments.frames import as_frame, column
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.system import System, function_system, linear_system
 from gelcvx.moments.user import UserFunction, mean_function
@@ -145,10 +147,10 @@ class Model(Report):
         Raises
         ------
         InfeasibleError : If no feasible θ is found. It carries a certificate.
-        EstimationError : If the infimum is at infinity.
+        EstimationError : If the infimum is at infinity, θ is not identified or the moments jump.
         """
         system, inner = self.system, Method(method, solver)
-        if not 0 <= effort <= 1000:
+        if not (isinstance(effort, Real) and 0 <= effort <= 1000):
             raise ValueError(f"effort must be between 0 and 1000, not {effort!r}")
         system.require_enough_rows()
         constraints = Constraints.of(system.names, system.pinned, bounds)

@@ -103,7 +103,7 @@ class Fit(Report):
 
     @cached_property
     def solution(self) -> Solution:
-        """The inner problem at θ̂. For 2SLS and GMM it is CUE's, and for ETEL and ETHD it is ET's."""
+        """The inner problem at θ̂. It is CUE's for 2SLS and GMM, and ET's for ETEL and ETHD."""
         return solve(
             self._system.frame(self.estimate.theta),
             self.estimate.problem.estimator.divergence,
@@ -248,7 +248,7 @@ class Fit(Report):
     def confidence_region(
         self, first: str, second: str, level: float = 0.95, *, points: int = 25
     ) -> ConfidenceRegion:
-        """The joint LR region of two parameters, on a grid of `points` × `points` that covers it."""
+        """The joint LR region of two parameters, on a `points` × `points` grid that covers it."""
         require_count(points, "points", 2)
         js = position(first, self._system.names), position(second, self._system.names)
         if first == second:

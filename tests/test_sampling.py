@@ -147,6 +147,6 @@ def test_bad_designs_name_the_cause(options, message):
 
 
 def test_a_fixed_effect_for_one_cluster_is_refused_by_name():
-    dummy = LABELS == LABELS[0]
+    dummy = LABELS[0] == LABELS
     with pytest.raises(ValueError, match="W5 is non-zero in one cluster only"):
         gc.IVModel(Y, np.c_[D, dummy], np.c_[W, dummy], clusters=LABELS).fit()

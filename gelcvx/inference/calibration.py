@@ -41,7 +41,7 @@ class Bootstrap:
     def draws(
         self, fit: Estimate, theta: Array, null: Constraints | None, kind: str | None = None
     ) -> Array:
-        """LR statistics of `null`, or overidentification statistics, in a population with this θ."""
+        """LR statistics of `null`, or overidentification statistics, where θ is true."""
         rows = fit.problem.system.unadjusted
         tilt = solve(rows.at(rows.point(theta)).UT.T, EL, frequency_weights=rows.mass)
         if tilt.status != "optimal":
@@ -107,7 +107,9 @@ def _draw(
     counts = rng.multinomial(size, probabilities / probabilities.sum())
     rows = np.flatnonzero(counts)
     try:
-        fit = estimate(problem.on(problem.moments.resampled(rows, counts[rows] * 1.0)), [theta])
+        fit = estimate(
+            problem.on(problem.moments.resampled(rows, counts[rows].astype(float))), [theta]
+        )
         if not fit.minima:
             return np.inf
         if null is None:

@@ -1,9 +1,12 @@
 """The covariance of θ̂."""
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from gelcvx.arrays import Array
+from gelcvx.moments.user import UserFunction
 from gelcvx.outer.criteria import Profile, Quadratic
+from gelcvx.outer.diagnosis import SMOOTH_THEM, jumps
 from gelcvx.outer.estimation import Estimate, EstimationError, Problem
 from gelcvx.outer.spaces import Region
 
@@ -31,26 +34,54 @@ def covariance_root(estimate: Estimate, kind: str) -> Array:
     criterion, moments = problem.criterion.scout, problem.moments
     if kind != "default" and not isinstance(criterion, Profile):
         raise ValueError(f"covariance={kind!r} is for GEL, not for {problem.estimator.name}")
-    if kind == "robust":
-        assert isinstance(criterion, Profile)
-        return _sandwich(criterion, Region(moments, problem.constraints, theta), theta)
+    root = _information_root(estimate, implied=kind == "implied")
+    if isinstance(function := problem.system.raw, UserFunction) and not function.linear:
+        _require_continuous(estimate, root)
+    if kind != "robust":
+        return root
+    assert isinstance(criterion, Profile)
+    return _sandwich(criterion, Region(moments, problem.constraints, theta), theta)
+
+
+def _require_continuous(estimate: Estimate, root: Array) -> None:
+    """Derivatives miss a jump, and the search would stop on any smooth piece between two."""
+    theta, c = estimate.theta, estimate.problem.constraints
+    room = np.minimum(theta - c.lower, c.upper - theta)
+    base = estimate.problem.system.base
+    if any(jumps(base, theta, np.clip(step, -room, room)) for step in root.T):
+        raise EstimationError(f"the moments jump near θ = {theta}. {SMOOTH_THEM}")
+
+
+def _information_root(estimate: Estimate, *, implied: bool) -> Array:
+    problem, theta = estimate.problem, estimate.theta
+    criterion, moments = problem.criterion, problem.moments
     mass = moments.mass
-    shares = mass * (raw_weights(estimate) if kind == "implied" else 1.0)
+    shares = mass * (raw_weights(estimate) if implied else 1.0)
     shares /= shares.sum()
     steps, local = free_steps(problem, theta), moments.at(moments.point(theta))
     A, Omega = (moments.axes @ steps).T @ local.jacobian(shares), local.second_moment(shares)
+    spread: NDArray[np.floating]
     try:
         root = np.linalg.cholesky(Omega)
         if problem.estimator.steps == 1:  # 2SLS is not efficient, so it needs the sandwich
             assert isinstance(criterion, Quadratic)
             AW = A @ criterion.weighting
-            spread = np.linalg.qr(np.linalg.solve(AW @ A.T, AW @ root).T, mode="r").T
+            spread = _triangle(np.linalg.solve(AW @ A.T, AW @ root).T).T
         else:
-            spread = np.linalg.inv(np.linalg.qr(np.linalg.solve(root, A.T), mode="r"))
+            spread = np.linalg.inv(_triangle(np.linalg.solve(root, A.T)))
     except np.linalg.LinAlgError:
         cause = "negative probabilities make Ω indefinite" if shares.min() < 0 else "it is singular"
-        raise EstimationError(f"the {kind} covariance does not exist at θ̂: {cause}") from None
+        raise EstimationError(f"the covariance does not exist at θ̂: {cause}") from None
+    # In natural units even an irrelevant instrument gives about √n. This much is rounding error.
+    if moments.projective is None and not np.abs(spread).max(initial=0) < 1e8:
+        raise EstimationError(
+            f"the parameters are not identified: the moments' Jacobian is singular at θ = {theta}"
+        )
     return steps @ spread / np.sqrt(mass.sum() * moments.factor)
+
+
+def _triangle(A: ArrayLike) -> Array:
+    return np.asarray(np.linalg.qr(np.asarray(A, dtype=float), mode="r"))
 
 
 def raw_weights(estimate: Estimate) -> Array:
@@ -73,5 +104,5 @@ def _sandwich(criterion: Profile, region: Region, theta: Array) -> Array:
     basis, steps, bend = region.chart(point)
     scores = [(contributions(x + s) - contributions(x - s)) / 2e-5 for s in 1e-5 * basis.T]
     weighted = np.reshape(scores, (basis.shape[1], moments.n)) * np.sqrt(moments.mass)
-    meat = np.linalg.qr(weighted.T, mode="r").T / np.sqrt(moments.factor)
+    meat = _triangle(weighted.T).T / np.sqrt(moments.factor)
     return steps @ np.linalg.solve(basis.T @ point.hessian @ basis + bend, meat)

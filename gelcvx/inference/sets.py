@@ -162,7 +162,7 @@ class Curve:
             intervals.append((lower if low in doubts else low, high))
         if intervals and intervals[-1][1] in doubts:
             intervals[-1] = intervals[-1][0], upper
-        places = ", ".join(f"{t:.6g}" for t in sorted(set(doubts)))
+        places = ", ".join(dict.fromkeys(f"{t:.6g}" for t in sorted(doubts)))
         note = f"T could not be followed past {places}, so the set is extended there"
         return intervals, (note,) * bool(doubts)
 
@@ -241,7 +241,7 @@ def region(curves: Sequence[Curve], level: float, critical: float, points: int) 
         span = np.clip(
             [ends.min() - margin, ends.max() + margin], c.lower[curve.j], c.upper[curve.j]
         )
-        grids.append(pd.Index(np.linspace(*span, points), name=names[curve.j]))
+        grids.append(pd.Index(np.linspace(span[0], span[1], points), name=names[curve.j]))
     for curve in curves:
         fit = improved(fit, curve.lowest)
     heights = _surface(fit, [curve.j for curve in curves], grids, fit.statistic + critical)

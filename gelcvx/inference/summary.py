@@ -52,7 +52,7 @@ def _notes(estimate: Estimate) -> list[str]:
     ):
         notes.append(f"{system.names[j]} is at a bound, where standard errors and χ² do not apply.")
     if lone := len(system.pinned):
-        notes.append(f"{lone} row(s) have a dummy of their own; each is fitted exactly.")
+        notes.append(f"{lone} dummy(s) fit their own rows exactly; those rows leave the moments.")
     if len(c.linear) > lone or c.functions:
         notes.append("The fit is restricted: T tests the restrictions and the moments together.")
     return notes

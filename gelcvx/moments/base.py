@@ -67,9 +67,10 @@ class Local(ABC):
 class Projective:
     """Linear IV's coordinates: x is a direction, with (−θ, 1) proportional to ``to_b @ x``.
 
-    The residual has mean square |x|², and the axes are the canonical directions of (D, y) on W,
-    in ascending order of `correlations`. GEL does not depend on the length of x. `condition` is
-    how much the change of coordinates magnifies rounding error.
+    The residual's root mean square is proportional to |x|, which is from 1 to 2 at least squares.
+    The axes are the canonical directions of (D, y) on W, in ascending order of `correlations`. GEL
+    does not depend on the length of x. `condition` is how much the change of coordinates magnifies
+    rounding error.
     """
 
     to_b: Array
@@ -128,7 +129,7 @@ class Moments(ABC):
         if self.projective is None:
             return x
         b = self.projective.to_b @ x
-        return -b[:-1] / (b[-1] or 1e-100 * np.abs(self.projective.to_b[-1]).max())
+        return -b[:-1] / (b[-1] or 1e-100)
 
     def metric(self, theta: Array) -> Array:
         """A k × k basis of steps in θ, each of which changes U by about its own size."""

@@ -63,8 +63,8 @@ class FunctionMoments(Moments):
                 for row, column in np.argwhere(~(error <= allowed) & np.isfinite(slope))[:1]:
                     raise ValueError(
                         f"jacobian does not match the function at θ = {point}: in row {row}, "
-                        f"∂{self.function.columns[column]}/∂{name} is given as {given[row, column, j]:.6g} "
-                        f"but is {slope[row, column] / step[j]:.6g}"
+                        f"∂{self.function.columns[column]}/∂{name} is given as "
+                        f"{given[row, column, j]:.6g} but is {slope[row, column] / step[j]:.6g}"
                     )
 
 
@@ -139,4 +139,4 @@ class _Evaluated(Local):
 
 def _norm(matrix: Array) -> float:
     flat = matrix.ravel()
-    return np.sqrt(flat @ flat)
+    return np.float64(np.sqrt(flat @ flat))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from copy import copy
 
@@ -65,9 +66,11 @@ class LinearMoments(Moments):
         _, singular, turn = np.linalg.svd(W_root @ products(WT, ZT, mass) @ Z_root.T)
         turn = turn[::-1] @ Z_root
         correlations = np.append(singular, np.zeros(self.k + 1 - len(singular)))[::-1]
-        from_b = np.linalg.solve(turn.T, np.linalg.inv(to_b))
+        from_b, to_b = np.linalg.solve(turn.T, np.linalg.inv(to_b)), to_b @ turn.T
+        # x must not carry the units of y. A power of two removes them with no rounding.
+        unit = 2.0 ** math.frexp(math.hypot(*to_b[-1]))[1]
         condition = float(basis.condition + Z_basis.condition)
-        self.projective = Projective(to_b @ turn.T, from_b, correlations, condition)
+        self.projective = Projective(to_b / unit, from_b * unit, correlations, condition)
         self.WT, self.ZT, self.first_step = times(WT, weights), turn @ ZT, W_root.T @ W_root
 
     def at(self, x: Array) -> Local:
@@ -101,19 +104,3 @@ def _full_basis(Z: Array, names: Sequence[str]) -> Basis:
     raise ValueError(
         f"the fit is perfect: every residual is zero at {values}, so the moments have no variance"
     )
-
-
-def lone_rows(X: Array, basis: Basis) -> Index:
-    """The rows on which some combination of the columns is non-zero alone: leverage 1."""
-    found = []
-    for start in range(0, len(X), 16384):
-        Y = X[start : start + 16384] @ basis.lift
-        found.append(start + np.flatnonzero(np.einsum("ij,ij->i", Y, Y) > (1 - 1e-6) * len(X)))
-    # An outlier comes near leverage 1 too; only a lone row takes the rank with it.
-    rank = len(basis.kept)
-    lone = [
-        i
-        for i in np.concatenate(found)
-        if len(X) == 1 or len(find_basis(np.delete(X, i, axis=0)).kept) < rank
-    ]
-    return np.array(lone, dtype=np.intp)

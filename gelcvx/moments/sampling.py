@@ -73,6 +73,7 @@ class Sampling:
             raise ValueError(f"no row is left: all {n} have a missing value or a zero weight")
         counts, weights = (v[used] if len(v) else NONE for v in (counts, weights))
         if len(weights):
+            weights = weights / weights.max()  # their sum could overflow
             weights = weights / np.average(weights, weights=counts if len(counts) else None)
         labels = None if labels is None else pd.factorize(labels[used])[0]
         kernel = smoothing.lower() if isinstance(smoothing, str) else smoothing

@@ -9,11 +9,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, Index
 from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Moments, times
+from gelcvx.moments.exact_rows import independent_rows, lone_rows, tied_rows
 from gelcvx.moments.function import FunctionMoments
-from gelcvx.moments.linear import LinearMoments, lone_rows
+from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.mixed import Adjusted, Mixed
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.user import UserFunction
@@ -28,7 +29,7 @@ class System:
     raw : θ ↦ U on the rows that are used, before any clustering, smoothing or adjustment.
     base, moments : The working form, before and after those.
     dropped : The names of redundant moments.
-    pinned : Rows (R, r) with Rθ = r: residuals that a dummy for a single row sets to zero.
+    pinned : Rows (R, r) with Rθ = r: residuals that a dummy sets to zero (see `exact_rows`).
     iv : (y, D, W) for linear IV.
     """
 
@@ -89,7 +90,7 @@ class System:
 
     def require_enough_rows(self) -> None:
         """Refuse moments that single rows settle: their variance cannot be estimated."""
-        moments = self.moments
+        moments = self.unadjusted  # the extra row adds no information
         unit = "cluster" if self.sampling.labels is not None else "row"
         if moments.mass.sum() <= moments.m:
             raise ValueError(
@@ -97,7 +98,8 @@ class System:
                 f"a fit needs more {unit}s than moments"
             )
         if self.sampling.labels is not None and self.iv is not None:
-            U = self.U(moments.theta(np.cos(np.arange(1.0, moments.k + 2))))
+            theta = moments.theta(np.cos(np.arange(1.0, moments.k + 2)))
+            U = self.mix(self.raw(theta).T, adjusted=False).T
             for lone in lone_rows(U, find_basis(U))[:1]:
                 only = [
                     name
@@ -136,26 +138,37 @@ def linear_system(
             "a fit needs more rows than either"
         )
     _require_order(len(basis.kept), len(names), dropped)
-    lone = lone_rows(W, basis)
-    if len(lone):
-        # A dummy for one row sets that row's residual to zero, and its moment is then empty.
-        for row in np.setdiff1d(lone, lone_rows(Z[:, :-1], find_basis(Z[:, :-1])))[:1]:
-            alone = [
-                instruments[j] for j in np.flatnonzero(W[row]) if np.count_nonzero(W[:, j]) == 1
-            ]
-            raise ValueError(
-                f"{alone[0] if alone else 'a combination of the instruments'} is non-zero only in "
-                f"row {np.flatnonzero(design.used)[row]}, so the variance of its moment cannot be "
-                "estimated: drop that instrument, or make it a regressor too"
-            )
-        W[lone] = 0.0
-        basis = find_basis(W)
+    if len(lone := lone_rows(W, basis)):
+        _require_own_regressors(lone, Z[:, :-1], W, instruments, design)
     base = LinearMoments(Z, W, basis, names, design.counts, design.weights)
-    y, D = Z[:, -1], Z[:, :-1]
-    raw = partial(_residual_products, y, D, W, design.weights)
+    y, D, live, pinned = Z[:, -1], Z[:, :-1], W, Z[:0]
+    if len(exact := tied_rows(base, W, basis)) or len(lone):
+        exact, live = np.union1d(exact, lone), W.copy(order="F")
+        live[exact], pinned = 0.0, independent_rows(Z[exact])
+        rest = find_basis(live)
+        if not rest.kept or len(basis.kept) - len(rest.kept) != len(pinned):
+            raise ValueError(
+                f"{len(exact)} rows, from row {np.flatnonzero(design.used)[exact[0]]}, are fitted "
+                "exactly, and some instruments are non-zero only there, so their moments have no "
+                "variance: drop those rows and their dummies"
+            )
+        base = LinearMoments(Z, live, rest, names, design.counts, design.weights)
+    raw = partial(_residual_products, y, D, live, design.weights)
     return System(
-        tuple(names), tuple(instruments), raw, base, design, dropped, Z[lone], iv=(y, D, W)
+        tuple(names), tuple(instruments), raw, base, design, dropped, pinned, iv=(y, D, W)
     )
+
+
+def _require_own_regressors(
+    lone: Index, D: Array, W: Array, instruments: Sequence[str], design: Sampling
+) -> None:
+    for row in np.setdiff1d(lone, lone_rows(D, find_basis(D)))[:1]:
+        alone = np.flatnonzero((W[row] != 0) & (np.count_nonzero(W, axis=0) == 1)).tolist()
+        raise ValueError(
+            f"{instruments[alone[0]] if alone else 'a combination of the instruments'} is non-zero "
+            f"only in row {np.flatnonzero(design.used)[row]}, so the variance of its moment cannot "
+            "be estimated: drop that instrument, or make it a regressor too"
+        )
 
 
 def function_system(

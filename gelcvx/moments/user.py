@@ -96,7 +96,7 @@ def mean_function(
     values: Array, columns: tuple[str, ...], known: Mapping[str, float]
 ) -> tuple[UserFunction, Array, list[str]]:
     """The moments x − mean, with the start and the names of the means that are not `known`."""
-    complete = ~np.isnan(values).any(axis=1)
+    complete = np.asarray(~np.isnan(values).any(axis=1))
     if not complete.any():
         raise ValueError("every row of data has a missing value")
     means = values[complete].mean(axis=0)

@@ -50,17 +50,21 @@ def as_theta(values: Any, names: Sequence[str], argument: str = "theta") -> Arra
 def as_box(bounds: Bounds | None, names: Sequence[str]) -> tuple[Array, Array]:
     """The lower and the upper bound of every parameter."""
     lower, upper = np.full(len(names), -np.inf), np.full(len(names), np.inf)
-    if bounds is not None and not isinstance(bounds, Mapping):
-        pairs = [bounds] if len(names) == 1 and len(bounds) == 2 else list(bounds)
+    given: Any = {} if bounds is None else bounds
+    if not isinstance(given, Mapping):
+        pairs = list(given) if np.iterable(given) else []
+        pairs = [pairs] if len(names) == 1 and len(pairs) == 2 else pairs
         if len(pairs) != len(names):
             raise ValueError(f"bounds must give (low, high) for each of {', '.join(names)}")
-        bounds = dict(zip(names, pairs, strict=True))
-    for name, pair in (bounds or {}).items():
-        if np.shape(pair) != (2,):
+        given = dict(zip(names, pairs, strict=True))
+    for name, pair in given.items():
+        if (ends := as_floats(pair, f"the bounds of {name!r}")).shape != (2,):
             raise ValueError(f"the bounds of {name!r} must be a pair (low, high), not {pair!r}")
-        j = position(name, names)
-        lower[j] = -np.inf if pair[0] is None else pair[0]
-        upper[j] = np.inf if pair[1] is None else pair[1]
+        j, (low, high) = position(name, names), pair
+        lower[j], upper[j] = (
+            -np.inf if low is None else ends[0],
+            np.inf if high is None else ends[1],
+        )
         if not lower[j] <= upper[j]:
             raise ValueError(f"the bounds of {name!r} must be (low, high), not {pair}")
     return lower, upper
@@ -100,7 +104,7 @@ class Constraints:
     def restricted(self, restrictions: Restrictions) -> Constraints:
         if isinstance(restrictions, Mapping | pd.Series):
             values = {position(name, self.names): x for name, x in restrictions.items()}
-            new = self.fixing({j: float(as_floats(x, self.names[j])) for j, x in values.items()})
+            new = self.fixing({j: _number(x, self.names[j]) for j, x in values.items()})
         elif callable(restrictions):
             function = partial(_call, restrictions, pd.Index(self.names))
             return replace(self, functions=(*self.functions, function))
@@ -110,7 +114,7 @@ class Constraints:
             except KeyError as error:
                 position(error.args[0], self.names)
                 raise
-            except (FormulaicError, RuntimeError) as error:
+            except (FormulaicError, RuntimeError, ValueError, IndexError, TypeError) as error:
                 raise ValueError(
                     f"restrictions {restrictions!r} are not linear equations ({error}); give a "
                     "nonlinear one as a function of the parameters"
@@ -140,6 +144,12 @@ class Constraints:
             if len(used := np.flatnonzero(row[:-1])) == 1:
                 theta[used] = row[-1] / row[used]
         return theta
+
+
+def _number(value: Any, name: str) -> float:
+    if (number := as_floats(value, name)).size != 1:
+        raise ValueError(f"restrictions must give one number for {name!r}, not {value!r}")
+    return number.item()
 
 
 def _call(function: Callable[[pd.Series], Any], names: pd.Index, theta: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.divergence import Divergence
@@ -84,7 +84,25 @@ class Profile:
             return found
         if len(start) and found.outcome not in (SEPARATED, ABOVE_CEILING):
             return self.inner(local, NONE, ceiling)
-        return self._by_method(local) if found.outcome in (SINGULAR, STATIONARY) else None
+        if found.outcome == SINGULAR:
+            return self._rewhitened(local, ceiling)
+        return self._by_method(local) if found.outcome == STATIONARY else None
+
+    def _rewhitened(self, local: Local, ceiling: float) -> Ascent | None:
+        """Newton's method where the working basis no longer suits the moments."""
+        UT = local.UT
+        if not 1e-140 < np.abs(UT).max() < 1e140:
+            return None
+        # These moments are rounded already, so beyond this condition some of them are noise.
+        if (basis := find_basis(UT.T)).redundant or basis.condition > 1e12:
+            return None
+        G, counts = self.divergence.dual_side, self.moments.counts
+        found = ascend(basis.whitener.T @ UT, G, counts=counts, ceiling=ceiling)
+        if found.outcome != CONVERGED:
+            return self._by_method(local) if found.outcome == STATIONARY else None
+        # An upper triangular whitener carries a Cholesky factor back without squaring it.
+        factor = solve_triangular(basis.whitener, np.tril(found.factor), trans="T")
+        return found._replace(lam=basis.whitener @ found.lam, factor=np.ascontiguousarray(factor))
 
     def _by_method(self, local: Local) -> Ascent | None:
         """Solve in a basis whitened at this very θ."""

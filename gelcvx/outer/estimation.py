@@ -13,6 +13,7 @@ from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, EL, ET, HELLINGER, as_divergence
 from gelcvx.inner.hull import HullCertificate, certify
 from gelcvx.inner.instance import Instance
+from gelcvx.inner.linear_algebra import cholesky
 from gelcvx.inner.scaling import find_basis
 from gelcvx.inner.solve import Method
 from gelcvx.moments.base import Moments
@@ -20,6 +21,7 @@ from gelcvx.moments.system import System
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.criteria import Criterion, Profile, Quadratic, Tilted
 from gelcvx.outer.descent import Descent
+from gelcvx.outer.diagnosis import SMOOTH_THEM, constant_moment, idle_parameters
 from gelcvx.outer.search import Search
 from gelcvx.outer.spaces import Region, Space, Sphere
 from gelcvx.outer.starts import two_stage
@@ -101,7 +103,11 @@ class Problem:
             xs = [anchor]
         search = Search(self.criterion, space)
         search.run(xs, 0)
-        if thorough and self.effort and moments.projective is None and not search.finished:
+        wide = thorough and self.effort and moments.projective is None
+        if wide and not any(found.settled for found in search.minima):
+            # A start far out can saturate a link function, which 0 does not.
+            search.restart(np.zeros(moments.k))
+        if wide and not search.finished:
             # GEL ignores the size of U, so from afar it can drift outward. GMM does not.
             pilot = Search(Quadratic(moments, np.eye(moments.m)), space)
             pilot.run(xs[:1], 0)
@@ -114,9 +120,10 @@ class Problem:
         moments, constraints = self.moments, self.constraints
         if moments.projective is not None:
             sphere = Sphere(moments, constraints)
-            y = moments.projective.to_b[-1]
-            if not np.abs(y @ sphere.span).max(initial=0) > 1e-13 * np.abs(y).max():
-                raise EstimationError("the restrictions contradict each other")
+            if not np.abs(moments.projective.to_b[-1] @ sphere.span).max(initial=0) > 1e-13:
+                raise EstimationError(
+                    "the restrictions contradict each other, or put θ within rounding of infinity"
+                )
             if not (constraints.bounded or constraints.functions or self.estimator.steps):
                 return sphere
             anchor = moments.theta(two_stage(moments, sphere)) if anchor is None else anchor
@@ -149,7 +156,7 @@ class Estimate:
         return self.height(self.minima[0]) if self.minima else np.inf
 
     def height(self, found: Descent) -> float:
-        return max(2 * self.problem.moments.factor * found.point.value, 0.0)
+        return max(float(2 * self.problem.moments.factor * found.point.value), 0.0)
 
     def is_attained(self, found: Descent) -> bool:
         projective = self.problem.moments.projective
@@ -157,19 +164,39 @@ class Estimate:
 
     def checked(self) -> Estimate:
         """Itself, if the least value is attained at a finite θ; else raise and say why not."""
+        if self.minima and self.is_attained(self.minima[0]):
+            return self
+        moments = self.problem.moments
         if not self.minima:
             raise self._infeasible()
-        if self.is_attained(self.minima[0]):
-            return self
+        if moments.projective is None:
+            self._diagnose(self.theta)
         message = (
             f"the infimum of T, {self.statistic:.6g}, is at infinity, or T is flat there: the "
-            f"search ran to {self._spell(self.theta)} and found no minimum. The parameters are "
-            "not identified by these moments on these data."
+            f"search ran to {self._spell(self.theta)} and found no minimum."
         )
         for found in filter(self.is_attained, self.minima):
             local = f"T = {self.height(found):.6g} at {self._spell(self.locate(found))}"
             raise EstimationError(f"{message} The best local minimum is {local}; give bounds.")
-        raise EstimationError(f"{message} Give bounds, or other moments.")
+        if moments.projective is None:
+            advice = "θ may not be identified. Give another start, other units or bounds."
+        else:
+            advice = "θ is not identified on these data. Give bounds, or other moments."
+        raise EstimationError(f"{message} {advice}")
+
+    def _diagnose(self, theta: Array) -> None:
+        """Raise if the user's function itself is the reason that the search failed."""
+        system = self.problem.system
+        if idle := idle_parameters(self.problem.moments, theta):
+            raise EstimationError(
+                f"the moments do not change with {', '.join(system.names[j] for j in idle)} at "
+                f"{self._spell(theta)}. Try another start, or other units. {SMOOTH_THEM}"
+            )
+        if name := constant_moment(system, theta):
+            raise EstimationError(
+                f"the moment {name} is a constant, or a constant plus a combination of the "
+                "others, so it has no variance of its own: leave it out, or make it a restriction"
+            )
 
     def _spell(self, theta: Array) -> str:
         names = self.problem.system.names
@@ -182,6 +209,8 @@ class Estimate:
         U = system.U(self.nearest)
         if not np.isfinite(U).all():
             return EstimationError(f"the moments are not finite at {self._spell(self.nearest)}")
+        if system.iv is None:
+            self._diagnose(self.nearest)
         instance = Instance(U, system.moment_names, system.moments.mass, False)
         certificate = certify(instance, self.problem.estimator.divergence.primal_side.domain)
         if certificate.position == "interior":
@@ -192,7 +221,9 @@ class Estimate:
         return InfeasibleError(
             f"no feasible θ was found. At the nearest miss, {self._spell(self.nearest)}, the "
             f"exact verdict is '{certificate.position}' (this error's `certificate`). Fit "
-            "model.adjusted(), or a penalised divergence such as penalized('EL', 0.01), or CUE.",
+            "model.adjusted(), or a penalised divergence such as penalized('EL', 0.01), or CUE."
+            + " Another start may help too."
+            * (system.iv is None),
             self.nearest,
             certificate,
         )
@@ -222,15 +253,10 @@ def estimate(problem: Problem, starts: Sequence[Array] = ()) -> Estimate:
     steps, moments = problem.estimator.steps, problem.moments
     if not steps:
         return problem.minimize(starts)
-    # The first weighting is scaled so that the criterion is of the size of a χ² statistic.
-    anchor = starts[0] if len(starts) else problem.system.start
-    if anchor is None:
-        anchor = moments.theta(two_stage(moments, Sphere(moments, problem.constraints)))
-    first = moments.first_step * moments.m / np.sum(moments.first_step * variance(moments, anchor))
-    found = replace(problem, criterion=Quadratic(moments, first)).minimize(starts)
+    found = _first_step(problem, starts)
     for step in range(2, steps + 1):
         previous = found.checked().theta
-        weighting = np.linalg.inv(variance(moments, previous))
+        weighting = _efficient_weighting(moments, previous)
         problem = replace(problem, criterion=Quadratic(moments, weighting))
         found = problem.minimize([previous], thorough=step == 2).checked()
         change = found.minima[0].point.x - moments.point(previous)
@@ -239,6 +265,50 @@ def estimate(problem: Problem, starts: Sequence[Array] = ()) -> Estimate:
     if steps > 2:
         raise EstimationError(f"iterated GMM did not settle in {steps} steps; it may be cycling")
     return found
+
+
+def _first_step(problem: Problem, starts: Sequence[Array]) -> Estimate:
+    moments = problem.moments
+    if moments.projective is None:
+        # The identity on moments of unequal size makes a long, curved valley. Start at its end.
+        pilot = replace(problem, criterion=Quadratic(moments, np.eye(moments.m))).minimize(starts)
+        if pilot.minima:
+            efficient = Quadratic(moments, _efficient_weighting(moments, pilot.theta))
+            pilot = replace(problem, criterion=efficient).minimize([pilot.theta], thorough=False)
+        if not pilot.minima or pilot.statistic < 1e-12:  # then the weighting does not matter
+            return pilot
+        with np.errstate(all="ignore"):
+            starts = [_gauss_newton(moments, pilot.theta), *starts]
+    anchor = starts[0] if len(starts) else None
+    if anchor is None:
+        anchor = moments.theta(two_stage(moments, Sphere(moments, problem.constraints)))
+    # The weighting is scaled so that the criterion is of the size of a χ² statistic, or more.
+    sizes = np.linalg.eigvals(moments.first_step @ variance(moments, anchor)).real
+    first = moments.first_step / max(sizes.min(), 1e-12 * sizes.max())
+    return replace(problem, criterion=Quadratic(moments, first)).minimize(starts)
+
+
+def _gauss_newton(moments: Moments, theta: Array) -> Array:
+    """Full steps on the first criterion. They cut the corners that a descent has to follow."""
+    sizes, axes = np.linalg.eigh(moments.first_step)
+    root, steps, trial = axes * np.sqrt(np.abs(sizes)), moments.metric(theta), theta
+    for _ in range(20):
+        local = moments.at(trial)
+        A, total = steps.T @ local.jacobian(moments.mass) @ root, local.total(moments.mass) @ root
+        if not np.isfinite(A.sum() + total.sum()):
+            break
+        step = np.linalg.lstsq(A.T, total)[0]
+        trial = trial - steps @ step
+        if np.abs(step).max() < 1e-7:
+            return trial
+    return theta
+
+
+def _efficient_weighting(moments: Moments, theta: Array) -> Array:
+    Omega = variance(moments, theta)
+    if not cholesky(Omega.copy()):
+        raise EstimationError(f"GMM has no weighting: the moments are collinear at θ = {theta}")
+    return np.linalg.inv(Omega).astype(float)
 
 
 def variance(moments: Moments, theta: Array) -> Array:

@@ -46,6 +46,14 @@ class Search:
                 if self.best is before:
                     break
 
+    def restart(self, start: Array) -> None:
+        """Descend from a distant start, in the natural units there."""
+        with np.errstate(all="ignore"):
+            if (x := self.space.enter(start)) is not None:
+                usual, self.space = self.space, self.space.anchored(x)
+                self.descend_from(x)
+                self.space = usual
+
     @property
     def best(self) -> Point | None:
         return self.minima[0].point if self.minima else None
@@ -104,8 +112,10 @@ class Search:
         base = EL if scout.divergence.primal_side.domain == HULL else scout.divergence
         strict = Profile(scout.moments, scout.divergence)
 
-        def feasible(point: Point) -> bool:
-            return strict.inner(scout.moments.at(point.x)) is not None
+        def feasible(point: Point, ceiling: float | None = None) -> bool:
+            # On the boundary Newton's method is slow to fail; a ceiling stops it early.
+            ceiling = 2 * point.value + 10 if ceiling is None else ceiling
+            return strict.inner(scout.moments.at(point.x), ceiling=ceiling) is not None
 
         value = np.inf
         for strength in _PENALTIES:
@@ -114,7 +124,7 @@ class Search:
                 break
             found = descend(relaxed, self.space, point, feasible, steps=25)
             x, value = found.point.x, found.point.value
-            if found.interrupted:
+            if found.interrupted or feasible(found.point, np.inf):
                 return x
             if not found.settled and scout.moments.projective is None:
                 break

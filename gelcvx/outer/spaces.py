@@ -96,8 +96,7 @@ class Region:
         self.metric = moments.metric(anchor)
         self._axes, self.bounded = moments.axes, constraints.bounded
         if moments.projective is not None:  # the anchor may be far out; OLS has the least residual
-            self._least_size = 1 / np.hypot.reduce(moments.projective.to_b[-1])
-            self.metric *= self._least_size / np.hypot.reduce(moments.point(anchor))
+            self.metric /= np.hypot.reduce(moments.point(anchor))
         self._units = np.abs(self.metric).max(axis=1)
         self._restricted = bool(len(constraints.linear) or constraints.functions)
 
@@ -140,12 +139,11 @@ class Region:
 
     def chart(self, point: Point, released: int = -1) -> Chart:
         theta = self.moments.theta(point.x)
-        held = (
-            [j for j in np.flatnonzero(self.sides(theta)) if j != released] if self.bounded else []
-        )
+        bounds = np.flatnonzero(self.sides(theta)).tolist() if self.bounded else []
+        held = [j for j in bounds if j != released]
         steps = self.tangent(theta, held) if held or self._restricted else self.metric
         if self.moments.projective is not None:  # units grow with the residual
-            steps = steps * (np.linalg.norm(point.x) / self._least_size)
+            steps = steps * np.linalg.norm(point.x)
         bend = self._bend(point, theta, held, steps) if self.constraints.functions else 0.0
         return Chart(self._axes @ steps, steps, bend)
 

@@ -20,7 +20,7 @@ def spread(count: int, dimension: int) -> Array:
     steps = ratio ** -np.arange(1.0, dimension + 1)
     if dimension > 6:  # the sequence needs more points than are affordable to fill such a cube
         return np.random.default_rng(0).random((count, dimension))
-    return (0.5 + np.arange(1, count + 1)[:, None] * steps) % 1
+    return (0.5 + np.outer(np.arange(1, count + 1), steps).astype(float)) % 1
 
 
 def canonical(moments: Moments, space: Space) -> tuple[Array, Array]:

@@ -135,13 +135,13 @@ class Tree:
             tilted = values - vertices @ self.tilt / np.linalg.norm(x)
             return max(values.min(), tilted.min()), False
         point = self.profile.differentiate(x, local, found) if found.outcome == CONVERGED else None
-        lam, Lam = 0 * found.lam, self.shells.plain
+        lam, Lam = np.zeros(self.moments.m), self.shells.plain
         if point is not None:
             lam, Lam = point.lam, self.shells.S @ point.drift
         at_centre = self.shells.bound(lam, Lam, x[None], cell.inner, cell.outer, self.goal)
         if at_centre < self.goal:
             # The plain Λ ignores heteroskedasticity at the centre, which far shells do not share.
-            lam, Lam = 0 * found.lam, self.shells.plain
+            lam, Lam = np.zeros(self.moments.m), self.shells.plain
             at_centre = self.shells.bound(lam, Lam, x[None], cell.inner, cell.outer, self.goal)
         if at_centre < self.goal or len(vertices) == 1:
             return at_centre * (len(vertices) == 1), True
@@ -150,7 +150,7 @@ class Tree:
 
 def _descent_direction(local: Local, mass: Array) -> Array:
     """CUE's λ, where the moments at the centre are collinear and Newton's method cannot start."""
-    return -np.linalg.lstsq(local.second_moment(mass), local.total(mass))[0]
+    return -np.linalg.lstsq(local.second_moment(mass), local.total(mass))[0].astype(float)
 
 
 def _walls(estimate: Estimate) -> tuple[Array, Array]:
@@ -167,7 +167,7 @@ def _walls(estimate: Estimate) -> tuple[Array, Array]:
     if not rows:
         return np.empty((0, len(y))), np.zeros(len(y))
     walls, best = np.array([*rows, y]), estimate.minima[0].point
-    walls /= np.linalg.norm(walls, axis=1, keepdims=True)
+    walls /= np.hypot.reduce(walls, axis=1, keepdims=True)
     size = np.linalg.norm(best.x)
     active = walls[walls @ best.x < 1e-8 * size]
     span = Sphere(estimate.problem.moments, c).span

@@ -83,14 +83,14 @@ def certify_global(
                     tree.step()
                     bar.update((elapsed := time.monotonic() - started) - bar.n)
                     stopped = "the time budget ran out" if elapsed > budget else None
-            lower, cells = max(lower, to_T * tree.lower), cells + tree.count
+            lower, cells = max(lower, float(to_T * tree.lower)), cells + tree.count
             if tree.better is not None:
                 rival = problem.minimize([problem.moments.theta(tree.better)])
                 if rival.statistic < best.statistic - tolerance / 2:
                     best, plans = rival, _plans(rival)
     names = problem.system.names
     return GlobalCertificate(
-        certified=estimate.statistic - lower <= tolerance,
+        certified=best is estimate and estimate.statistic - lower <= tolerance,
         lower=min(lower, best.statistic),
         upper=best.statistic,
         params=pd.Series(best.theta, names),
@@ -113,7 +113,7 @@ def _plans(estimate: Estimate) -> list[int]:
     if isinstance(moments, LinearMoments) and smooth:
         first = 1 + weak_count(moments, squares, estimate.statistic)[0]
     sizes = range(first, len(squares) + 1)
-    return [weak for weak in sizes if 2.0 ** (weak - 1) * moments.n <= _MOST_VALUES or weak <= 3]
+    return [weak for weak in sizes if 2 ** (weak - 1) * moments.n <= _MOST_VALUES or weak <= 3]
 
 
 def _require_certifiable(estimate: Estimate, tolerance: float, budget: float) -> None:

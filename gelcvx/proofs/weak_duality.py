@@ -47,7 +47,7 @@ def vertex_bounds(
 
 
 def _lengths(v: Array, mass: Array, end: float) -> Iterator[float]:
-    """Multiples of λ worth trying: it suits the centre, and further out a shorter one does better."""
+    """Multiples of λ worth trying: it suits the centre, and further out a shorter one wins."""
     top = v.max()
     shorter = np.min(-(v @ mass) / np.maximum((v * v) @ mass, 1e-300))  # the best one for CUE
     if 0 < shorter < 0.9:
@@ -69,8 +69,8 @@ def _envelope(G: Convex) -> list[tuple[Array, Array]]:
         with balls.precision(64):
             cells = [arb(side * a).union(arb(side * b)) for a, b in zip(edges, edges[1:])]  # noqa: B905, RUF007
             found = balls.evaluate(G.formulas[2], cells)
-            tops = [float(x.upper()) if x.is_finite() else np.inf for x in found]
-        tops = np.maximum.accumulate(tops) * (1 + 1e-12)
+            uppers = [float(x.upper()) if x.is_finite() else np.inf for x in found]
+        tops = np.maximum.accumulate(uppers) * (1 + 1e-12)
         usable = max(int(np.sum(tops <= 30)), 1)
         sides.append((edges[1 : usable + 1], np.append(tops[:usable], np.inf)))
     return sides
@@ -85,7 +85,8 @@ class Shells:
         self.z = np.linalg.norm(self.Z, axis=0)
         W = moments.WT
         #: The Λ that would be exact under homoskedasticity, for where no better one is known.
-        self.plain = -np.linalg.solve(products(W, W, self.mass), products(W, self.Z, self.mass)).T
+        slopes = np.linalg.solve(products(W, W, self.mass), products(W, self.Z, self.mass))
+        self.plain = -slopes.T.astype(float)
 
     def bound(
         self, lam: Array, Lam: Array, vertices: Array, inner: float, outer: float, enough: float
@@ -131,7 +132,8 @@ class Shells:
         size = (np.abs(s) + outer * p) * (np.abs(e) + outer * z)
         sizes = (np.abs(g) + h * size) @ size + self.mass.sum()
         least = _least_on_shell(form, -(L @ g), inner, outer)
-        return least - level @ self.mass - ROUNDING * self.moments.projective.condition * sizes
+        value = least - level @ self.mass - ROUNDING * self.moments.projective.condition * sizes
+        return value if value < np.inf else -np.inf  # min() would pass over a NaN vertex
 
 
 def _curvature(G: Convex, v: Array, down: Array, up: Array) -> Array:
