@@ -25,6 +25,7 @@ from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.system import System, function_system, linear_system
 from gelcvx.moments.user import UserFunction, mean_function
 from gelcvx.outer.constraints import Bounds, Constraints, Restrictions, as_box, as_theta
+from gelcvx.outer.diagnosis import require_no_new_ties
 from gelcvx.outer.estimation import as_estimator, estimate, pose, with_automatic_bandwidth
 from gelcvx.proofs.feasible_set import FeasibleSet, feasible_set
 from gelcvx.proofs.regions import Region, check_region
@@ -155,7 +156,7 @@ class Model(Report):
         system.require_enough_rows()
         constraints = Constraints.of(system.names, system.pinned, bounds)
         if restrictions is not None:
-            constraints = constraints.restricted(restrictions)
+            require_no_new_ties(system, constraints := constraints.restricted(restrictions))
         starts = [] if start is None else [as_theta(start, system.names, "start")]
         problem = pose(system, as_estimator(divergence), inner, constraints, effort)
         return Fit.of(estimate(problem, starts), inner, covariance)

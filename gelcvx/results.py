@@ -26,6 +26,7 @@ from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import Method, solve
 from gelcvx.moments.system import System
 from gelcvx.outer.constraints import Restrictions, position
+from gelcvx.outer.diagnosis import require_no_new_ties
 from gelcvx.outer.estimation import Estimate
 from gelcvx.parallel import require_count
 from gelcvx.proofs.global_optimum import GlobalCertificate, certify_global
@@ -191,6 +192,7 @@ class Fit(Report):
         self._require_ratio()
         bootstrap = None if calibration is None else as_bootstrap(calibration)
         null = self.estimate.problem.constraints.restricted(restrictions)
+        require_no_new_ties(self._system, null)
         restricted = tests.restrict(self.estimate, null)
         test = tests.likelihood_ratio(self.estimate, restricted)
         if bootstrap is None:

@@ -59,6 +59,16 @@ def test_a_repeated_row_with_its_own_dummy_drops_out(name, copies):
     assert found.first_stage.values == pytest.approx(wanted.first_stage.values)
 
 
+def test_a_null_under_which_a_category_is_fitted_exactly_is_refused():
+    category = np.arange(N) % 4
+    X, y = np.column_stack([np.eye(4)[category], W[:, 1]]), (Y > 1) & (category != 2)
+    model = gc.IVModel(y, X, X)
+    with pytest.raises(ValueError, match=r"50 rows \(the first is row 2\)"):
+        model.fit().lr_test({"D4": 0})
+    with pytest.raises(ValueError, match="fitted exactly"):
+        model.fit(restrictions={"D4": 0})
+
+
 def test_many_dummies_for_single_rows():
     category = np.r_[0:60, 60 + np.arange(N - 60) % 5]
     X = np.column_stack([np.eye(65)[category], D[:, 1]])

@@ -31,18 +31,17 @@ def lone_rows(X: Array, basis: Basis) -> Index:
     return found[[_rank(np.delete(X, i, axis=0)) < rank for i in found]]
 
 
-def tied_rows(moments: LinearMoments, W: Array, basis: Basis) -> Index:
-    """The rows with a 2SLS residual of zero, on which some instruments are non-zero alone.
+def tied_rows(moments: LinearMoments, x: Array) -> Index:
+    """The rows with no residual at the direction x, on which some instruments are non-zero alone.
 
-    A category in which the response never varies is the usual case.
+    At 2SLS, the usual case is a category in which the response never varies.
     """
-    projective = moments.projective
-    x = projective.to_b[-1] / (projective.correlations**2 + 1e-30)
     residuals = np.abs(x @ moments.ZT)
     if residuals.min() > (tiny := 1e-9 * (x @ x) ** 0.5):
         return np.empty(0, dtype=np.intp)
     zero = np.flatnonzero(residuals <= tiny)
-    Y = W[zero] @ basis.lift / np.sqrt(len(W))
+    W = moments.WT.T
+    Y = W[zero] @ find_basis(W).lift / np.sqrt(len(W))
     shares, directions = np.linalg.eigh(Y.T @ Y)
     return zero[np.linalg.norm(Y @ directions[:, shares > 1 - 1e-9], axis=1) > 1e-7]
 

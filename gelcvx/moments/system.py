@@ -142,7 +142,8 @@ def linear_system(
         _require_own_regressors(lone, Z[:, :-1], W, instruments, design)
     base = LinearMoments(Z, W, basis, names, design.counts, design.weights)
     y, D, live, pinned = Z[:, -1], Z[:, :-1], W, Z[:0]
-    if len(exact := tied_rows(base, W, basis)) or len(lone):
+    two_stage = base.projective.to_b[-1] / (base.projective.correlations**2 + 1e-30)
+    if len(exact := tied_rows(base, two_stage)) or len(lone):
         exact, live = np.union1d(exact, lone), W.copy(order="F")
         live[exact], pinned = 0.0, independent_rows(Z[exact])
         rest = find_basis(live)

@@ -1,11 +1,16 @@
-"""Why a function's moments give no estimate at some θ: they are flat or constant, or jump."""
+"""Why moments give no estimate at some θ: they are flat or constant, or they jump."""
 
 import numpy as np
 
 from gelcvx.arrays import Array
 from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Moments
+from gelcvx.moments.exact_rows import tied_rows
+from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.system import System
+from gelcvx.outer.constraints import Constraints
+from gelcvx.outer.spaces import Sphere
+from gelcvx.outer.starts import two_stage
 
 SMOOTH_THEM = (
     "The search and the standard errors need moments that are differentiable in θ. Replace a "
@@ -29,6 +34,21 @@ def constant_moment(system: System, theta: Array) -> str | None:
             return None
         suspects &= {system.moment_names[j] for j in find_basis(U - U[0]).redundant}
     return min(suspects, default=None)
+
+
+def require_no_new_ties(system: System, constraints: Constraints) -> None:
+    """Refuse restrictions under which a moment vanishes: a search would miss Q's drop there."""
+    if not isinstance(base := system.base, LinearMoments):
+        return
+    with np.errstate(all="ignore"):  # contradictory restrictions are reported by the search
+        sphere = Sphere(base, constraints)
+        tied = tied_rows(base, two_stage(base, sphere)) if sphere.span.size else []
+    if len(tied):
+        raise ValueError(
+            f"under the restrictions, {len(tied)} rows (the first is row "
+            f"{np.flatnonzero(system.sampling.used)[tied[0]]}) are fitted exactly by their own "
+            "dummies, whose moments then have no variance: drop those rows, or use a Wald test"
+        )
 
 
 def jumps(moments: Moments, theta: Array, step: Array) -> bool:
