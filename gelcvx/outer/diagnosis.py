@@ -40,9 +40,10 @@ def require_no_new_ties(system: System, constraints: Constraints) -> None:
     """Refuse restrictions under which a moment vanishes: a search would miss Q's drop there."""
     if not isinstance(base := system.base, LinearMoments):
         return
-    with np.errstate(all="ignore"):  # contradictory restrictions are reported by the search
-        sphere = Sphere(base, constraints)
-        tied = tied_rows(base, two_stage(base, sphere)) if sphere.span.size else []
+    if not (sphere := Sphere(base, constraints)).span.size:
+        return  # the restrictions contradict each other, which the search reports
+    with np.errstate(all="ignore"):
+        tied = tied_rows(base, two_stage(base, sphere))
     if len(tied):
         raise ValueError(
             f"under the restrictions, {len(tied)} rows (the first is row "
