@@ -259,7 +259,11 @@ class Fit(Report):
         return sets.region([self._curve(j) for j in js], level, critical, points)
 
     def profile(self, name: str, values: ArrayLike) -> pd.DataFrame:
-        """For each value of one parameter, the least T over the others, and the θ that gives it."""
+        """For each value of one parameter, the least T over the others, and the θ that gives it.
+
+        T is inf where no feasible θ is found, and NaN where the value is beyond the bounds or
+        too large to evaluate.
+        """
         curve = self._curve(position(name, self._system.names))
         grid = as_floats(values, "values").ravel()
         if not (len(grid) and np.isfinite(grid).all()):
@@ -268,8 +272,10 @@ class Fit(Report):
             curve(float(t), thorough=True)
         found: Sequence[Estimate] = [curve.samples[t] for t in grid]
         thetas = [e.theta if e.minima else np.nan * self.estimate.theta for e in found]
+        # With neither a minimum nor a near miss, the moments could not even be evaluated.
+        heights = [e.statistic if e.minima or e.nearest is not None else np.nan for e in found]
         table = pd.DataFrame(thetas, columns=self._index).assign(**{name: grid})
-        table.insert(len(self._index), "T", [e.statistic for e in found], allow_duplicates=True)
+        table.insert(len(self._index), "T", heights, allow_duplicates=True)
         return table
 
     def _curve(self, j: int) -> sets.Curve:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gelcvx.arrays import Array
+from gelcvx.inner.scaling import orthonormalizer
 from gelcvx.moments.user import UserFunction
 from gelcvx.outer.criteria import Profile, Quadratic
 from gelcvx.outer.diagnosis import SMOOTH_THEM, jumps
@@ -68,7 +69,7 @@ def _information_root(estimate: Estimate, *, implied: bool) -> Array:
             AW = A @ criterion.weighting
             spread = _triangle(np.linalg.solve(AW @ A.T, AW @ root).T).T
         else:
-            spread = np.linalg.inv(_triangle(np.linalg.solve(root, A.T)))
+            spread = orthonormalizer(np.linalg.solve(root, A.T))
     except np.linalg.LinAlgError:
         cause = "negative probabilities make Ω indefinite" if shares.min() < 0 else "it is singular"
         raise EstimationError(f"the covariance does not exist at θ̂: {cause}") from None

@@ -112,3 +112,14 @@ def _reproduced(U: Array, sizes: Array, kept: list[int], j: int, coefficients: A
         if np.any(error > 0.9 * REDUNDANCY * np.abs(chunk).max(axis=1)):
             return False
     return True
+
+
+def orthonormalizer(A: Array) -> Array:
+    """R⁻¹ for A = QR. LAPACK directly, since NumPy's wrappers cost ten times as much when small."""
+    k = A.shape[1]
+    if not k:
+        return np.empty((0, 0))
+    inverse, singular = lapack.dtrtri(lapack.dgeqrf(A)[0][:k])
+    if singular:
+        raise np.linalg.LinAlgError("the columns are dependent")
+    return inverse * (np.arange(k)[:, None] <= np.arange(k))

@@ -14,6 +14,7 @@ import numpy as np
 
 from gelcvx.arrays import NONE, Array, Index
 from gelcvx.inner.linear_algebra import products
+from gelcvx.inner.scaling import orthonormalizer
 
 
 def times(a: Array, factors: Array) -> Array:
@@ -123,7 +124,7 @@ class Moments(ABC):
     def point(self, theta: Array) -> Array:
         if self.projective is None:
             return theta
-        return self.projective.from_b @ np.append(-theta, 1.0)
+        return self.projective.from_b[:, -1] - self.projective.from_b[:, :-1] @ theta
 
     def theta(self, x: Array) -> Array:
         if self.projective is None:
@@ -135,7 +136,7 @@ class Moments(ABC):
         """A k × k basis of steps in θ, each of which changes U by about its own size."""
         x = self.point(theta)
         if self.projective is not None:
-            return np.linalg.norm(x) * np.linalg.inv(np.linalg.qr(self.axes, mode="r"))
+            return np.linalg.norm(x) * orthonormalizer(self.axes)
         local = self.at(x)
         with np.errstate(all="ignore"):
             slopes = (local.pull(unit) * local.units[:, None] for unit in np.eye(self.m))

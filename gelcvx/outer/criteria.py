@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
 
@@ -214,4 +215,4 @@ def _predict(near: Point, x: Array) -> Array:
 
 
 def _finite(point: Point) -> Point | None:
-    return point if np.isfinite(point.value + point.hessian.sum()) else None
+    return point if math.isfinite(point.value + point.hessian.sum()) else None

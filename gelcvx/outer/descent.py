@@ -1,5 +1,6 @@
 """One local search: Newton's method with a trust region."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,9 +40,10 @@ def descend(
         step, decrement, length = _step(gradient, hessian, radius)
         noise = criterion.noise * (1 + abs(point.value))
         at_floor = previous / 4 < decrement < max(1e-9, 100 * noise)
-        if decrement < exact or at_floor or radius < 1e-11:
+        running_away = decrement < 1e-7 and length > 1e3
+        if decrement < exact or at_floor or running_away or radius < 1e-11:
             if radius < 1e-11 or (looser := space.loosen(point)) is None:
-                strict = not len(step) or np.linalg.eigvalsh(hessian)[0] > 1e-9
+                strict = not len(step) or lapack.dsyev(hessian, 0)[0][0] > 1e-9
                 return Descent(point, bool(strict and length < 1e-3 and decrement < 1e-5))
             chart, previous = looser, np.inf
             continue
@@ -64,7 +66,7 @@ def _step(gradient: Array, hessian: Array, radius: float) -> tuple[Array, float,
     if not len(gradient):
         return gradient, 0.0, 0.0
     _, newton, failed = lapack.dposv(hessian, gradient)
-    if not failed and (length := float(np.sqrt(newton @ newton))) <= radius:
+    if not failed and (length := math.sqrt(newton @ newton)) <= radius:
         return -newton, float(gradient @ newton), length
     curvatures, directions = np.linalg.eigh(hessian)
     slopes = gradient @ directions

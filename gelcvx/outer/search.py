@@ -1,6 +1,6 @@
 """The search for the least value of a criterion, from several starts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gelcvx.outer.spaces import Space
 from gelcvx.outer.starts import scatter
 
 _PENALTIES = (1.0, 1e-2, 1e-5)
-_RESCUES = 6
+_RESCUES, _CHUNK = 6, 64
 
 
 class Search:
@@ -77,7 +77,7 @@ class Search:
             return
         found = descend(self.criterion, self.space, point, self._known)
         for _ in range(3 if self.criterion.moments.projective is None else 0):
-            if found.settled or found.interrupted or found.point is point:
+            if found.settled or found.interrupted or found.point.value > point.value - 1e-6:
                 break
             # The units of the start may be far from right where the descent has arrived.
             point = found.point
@@ -90,7 +90,7 @@ class Search:
     def _known(self, point: Point) -> bool:
         """Whether the point lies in the quadratic bowl of a minimum that has been found."""
         for known, settled, _ in self.minima:
-            (step,), (length,) = self.space.offsets(known.x, point.x[None])
+            step, length = self.space.offsets(known.x, point.x)
             bowl = step @ known.hessian @ step / 2
             rise = point.value - known.value
             near = length < 0.03 and bowl < 0.05 and abs(rise - bowl) < 0.2 * bowl + 1e-7
@@ -139,8 +139,8 @@ class Search:
         ceiling = np.inf if best is None else 2 * best.value + 8 / moments.factor
         tried = [(x, self.scout.at(x, None, ceiling)) for x in xs]
         points = sorted((p for _, p in tried if p is not None), key=lambda p: p.value)
-        for rank, point in enumerate(points):
-            if rank < forced or not self._leads_to_better(point, points[:rank]):
+        for rank, (point, spent) in enumerate(zip(points, self._lead_lower(points), strict=True)):
+            if rank < forced or not spent:
                 self.descend_from(point.x, point)
         # In a narrow, curved valley, or a small feasible set, every trial point can miss.
         if not self.minima:
@@ -152,14 +152,18 @@ class Search:
         for x in (x for x, point in tried if point is None):
             self.descend_from(x)
 
-    def _leads_to_better(self, point: Point, lower: list[Point]) -> bool:
-        """Whether the way to the nearest lower point starts downhill, with no room for a dip."""
-        lower = lower + [d.point for d in self.minima if d.point.value <= point.value]
-        if not lower:
-            return False
-        steps, lengths = self.space.offsets(point.x, np.array([p.x for p in lower]))
-        j = int(lengths.argmin())
-        if lengths[j] < 1e-6:
-            return True
-        back, _ = self.space.offsets(lower[j].x, point.x[None])
-        return bool(point.gradient @ steps[j] < 0 and lower[j].gradient @ back[0] > -1e-6)
+    def _lead_lower(self, points: list[Point]) -> Iterator[bool]:
+        """For each point: does the way to the nearest lower one start downhill, with no dip?"""
+        every = points + [found.point for found in self.minima]
+        xs, values, gradients = (np.array([p[field] for p in every]) for field in range(3))
+        for start in range(0, len(points), _CHUNK):
+            own = np.arange(start, min(start + _CHUNK, len(points)))
+            steps, lengths = self.space.offsets(xs[own, None], xs)
+            order = np.arange(len(every))
+            lower = np.where(order < len(points), order < own[:, None], values <= values[own, None])
+            lengths = np.where(lower, lengths, np.inf)
+            nearest, length = lengths.argmin(axis=1), lengths.min(axis=1)
+            back, _ = self.space.offsets(xs[nearest], xs[own])
+            downhill = np.vecdot(gradients[own], steps[own - start, nearest]) < 0
+            downhill &= np.vecdot(gradients[nearest], back) > -1e-6
+            yield from ((length < 1e-6) | (downhill & (length < np.inf))).tolist()

@@ -6,6 +6,7 @@ makes the search indifferent to the units of the data.
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -40,7 +41,7 @@ class Space(Protocol):
 
     def move(self, x: Array, chart: Chart, step: Array) -> Array | None: ...
     def offsets(self, x: Array, others: Array) -> tuple[Array, Array]:
-        """The steps in x to each of `others`, and their lengths."""
+        """The steps in x to `others`, and their lengths. Leading axes broadcast."""
 
 
 def null_space(C: Array) -> Array:
@@ -81,9 +82,8 @@ class Sphere:
         return x / np.sqrt(x @ x)
 
     def offsets(self, x: Array, others: Array) -> tuple[Array, Array]:
-        cosines = others @ x
-        steps = others / np.where(cosines == 0, 1e-100, cosines)[:, None] - x
-        return steps, np.sqrt(np.einsum("ij,ij->i", steps, steps))
+        steps = others / (np.vecdot(others, x) + 1e-100)[..., None] - x
+        return steps, np.sqrt(np.vecdot(steps, steps))
 
 
 class Region:
@@ -197,5 +197,9 @@ class Region:
 
     def offsets(self, x: Array, others: Array) -> tuple[Array, Array]:
         steps = others - x
-        natural = steps.T if self.moments.projective else np.linalg.solve(self.metric, steps.T)
-        return steps, np.linalg.norm(natural, axis=0)
+        natural = steps if self.moments.projective else steps @ self._to_units
+        return steps, np.sqrt(np.vecdot(natural, natural))
+
+    @cached_property
+    def _to_units(self) -> Array:
+        return np.linalg.inv(self.metric).T
