@@ -62,9 +62,9 @@ class TheoremReport(Report):
             scope = f"{verdict}, least T in [{self.proof.lower:.6f}, {self.proof.upper:.6f}]"
         rows = [
             ("T", f"{self.primal.statistic:.8f} (primal), {self.dual.statistic:.8f} (dual)"),
-            ("θ̂_MD − θ̂_GEL", f"{self.distance:.1e} standard errors"),
+            ("estimates differ by", f"{self.distance:.1e} standard errors"),
             ("profiles", f"largest gap {self.largest_gap:.1e} at {len(self.profiles)} points"),
-            ("duality at θ̂", "holds" if self.duality.holds else "; ".join(self.duality.failures)),
+            ("duality check", "holds" if self.duality.holds else "; ".join(self.duality.failures)),
             ("global optimum", scope),
         ]
         verdict = "holds" if self.holds else "does NOT hold"

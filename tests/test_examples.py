@@ -1,4 +1,4 @@
-"""The simulation examples, at a small size."""
+"""The examples, at a small size."""
 
 from pathlib import Path
 from runpy import run_path
@@ -65,3 +65,13 @@ def test_gmm_on_ragusas_design_is_the_brute_force_answer():
         first = U[np.sum(mean**2, axis=1).argmin()]
         second = np.sum(mean @ np.linalg.inv(first.T @ first) * mean, axis=1).argmin()
         assert model.fit("GMM").params.iloc[0] == pytest.approx(grid[second], abs=0.05)
+
+
+def test_rejection_rates():
+    rates = run("rejection_rates", 40, 1)
+    assert len(rates) == 8 and 1 < rates.iloc[:3, :5].mean(axis=None) < 12
+
+
+def test_other_packages():
+    table = run("other_packages")
+    assert table["gelcvx"].tolist() == pytest.approx(table["other"].tolist(), rel=1e-4)

@@ -24,9 +24,9 @@ def test_exact_identification_gives_the_iv_estimate(name, method):
     y, D, W = iv_sample(0, endogenous=2, controls=2, excluded=2)
     found = gc.IVModel(y, D, W).fit(name, method=method)
     assert found.params.to_numpy() == pytest.approx(np.linalg.solve(W.T @ D, W.T @ y), abs=1e-9)
-    tolerance = 1e-12 if method == "newton" else 1e-6
-    assert found.solution.multipliers == pytest.approx(0, abs=tolerance)
-    assert found.statistic == pytest.approx(0, abs=tolerance)
+    # A conic solver gives λ only to the square root of its accuracy in Q.
+    assert found.solution.multipliers == pytest.approx(0, abs=1e-12 if method == "newton" else 1e-5)
+    assert found.statistic == pytest.approx(0, abs=1e-12 if method == "newton" else 1e-8)
     assert (found.df, np.isnan(found.pvalue)) == (0, True)
 
 
@@ -273,3 +273,10 @@ def test_theorem_1_for_the_estimator(case):
     assert (report.proof is not None and report.proof.certified) == (case == "mroz")
     assert (report.primal.solution.method, report.dual.solution.method) == ("primal", "dual")
     assert "θ̂_MD" in str(report)
+
+
+@pytest.mark.parametrize("seed", [9, 55, 59])
+def test_a_general_model_comes_back_from_a_descent_that_runs_away(seed):
+    y, D, W = iv_sample(seed, n=100, excluded=10, strength=5)
+    general = gc.MomentModel(lambda theta, _: W * (y - D @ theta)[:, None], None, [1.0])
+    assert general.fit().statistic == pytest.approx(min(dense_scan(y, D, W, "EL")), abs=1e-2)

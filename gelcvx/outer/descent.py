@@ -34,16 +34,17 @@ def descend(
     """Descend from `point` until the minimum, or until `interrupt` says to stop."""
     radius, previous, chart = 0.5, np.inf, space.chart(point)
     exact = 1e-15 if criterion.noise < 1e-9 else 1e-9  # twice the squared error in standard errors
+    flat = 1e-9 if criterion.moments.projective else 1e-5  # numerical curvature is noisier
     for _ in range(steps):
         gradient = point.gradient @ chart.basis
         hessian = chart.basis.T @ point.hessian @ chart.basis + chart.bend
         step, decrement, length = _step(gradient, hessian, radius)
         noise = criterion.noise * (1 + abs(point.value))
         at_floor = previous / 4 < decrement < max(1e-9, 100 * noise)
-        running_away = decrement < 1e-7 and length > 1e3
+        running_away = decrement < min(1e-5, flat * length**2)
         if decrement < exact or at_floor or running_away or radius < 1e-11:
             if radius < 1e-11 or (looser := space.loosen(point)) is None:
-                strict = not len(step) or lapack.dsyev(hessian, 0)[0][0] > 1e-9
+                strict = not len(step) or lapack.dsyev(hessian, 0)[0][0] > flat
                 return Descent(point, bool(strict and length < 1e-3 and decrement < 1e-5))
             chart, previous = looser, np.inf
             continue

@@ -113,9 +113,6 @@ class Problem:
             pilot.run(xs[:1], 0)
             search.run([d.point.x for d in pilot.minima], 0)
         search.run([], self.effort * thorough)
-        if wide and search.minima and not search.minima[0].settled:
-            # T is often the same at both ends of a line, and then goes on falling from the other.
-            search.restart(2 * xs[0] - search.minima[0].point.x)
         nearest = None if search.nearest is None else moments.theta(search.nearest[1])
         return Estimate(self, tuple(search.minima), nearest)
 

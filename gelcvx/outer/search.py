@@ -39,9 +39,11 @@ class Search:
                 before = self.best
                 if self.finished:
                     break
-                if before is not None and self.minima[0].settled:
-                    self.space = self.space.anchored(before.x)
-                self._explore(effort)
+                # A descent that ran away ended where nothing is to be learnt.
+                centre = next((found.point for found in self.minima if found.settled), None)
+                if centre is not None:
+                    self.space = self.space.anchored(centre.x)
+                self._explore(centre, effort)
                 # A new best moves the centre of the scatter, so it earns another round.
                 if self.best is before:
                     break
@@ -76,8 +78,12 @@ class Search:
         if point is None or self._known(point):
             return
         found = descend(self.criterion, self.space, point, self._known)
-        for _ in range(3 if self.criterion.moments.projective is None else 0):
-            if found.settled or found.interrupted or found.point.value > point.value - 1e-6:
+        for again in range(3 if self.criterion.moments.projective is None else 0):
+            if (
+                found.settled
+                or found.interrupted
+                or (again and found.point.value > point.value - 1e-3)
+            ):
                 break
             # The units of the start may be far from right where the descent has arrived.
             point = found.point
@@ -132,9 +138,9 @@ class Search:
             self.nearest = value, x
         return None
 
-    def _explore(self, effort: float) -> None:
+    def _explore(self, centre: Point | None, effort: float) -> None:
         moments, best = self.criterion.moments, self.best
-        places, forced = scatter(moments, self.space, best, effort)
+        places, forced = scatter(moments, self.space, centre, effort)
         xs = [x for x in map(self.space.enter, places) if x is not None]
         ceiling = np.inf if best is None else 2 * best.value + 8 / moments.factor
         tried = [(x, self.scout.at(x, None, ceiling)) for x in xs]
@@ -154,7 +160,7 @@ class Search:
 
     def _lead_lower(self, points: list[Point]) -> Iterator[bool]:
         """For each point: does the way to the nearest lower one start downhill, with no dip?"""
-        every = points + [found.point for found in self.minima]
+        every = points + [found.point for found in self.minima if found.settled]
         xs, values, gradients = (np.array([p[field] for p in every]) for field in range(3))
         for start in range(0, len(points), _CHUNK):
             own = np.arange(start, min(start + _CHUNK, len(points)))

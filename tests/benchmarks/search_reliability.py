@@ -24,8 +24,13 @@ DESIGNS = {
 }
 
 
+def linear(theta, data):
+    y, D, W = data
+    return W * (y - D @ theta)[:, None]
+
+
 def measure(design, samples):
-    default = local = unproved = above_scan = infeasible = seconds = 0
+    general = default = local = unproved = above_scan = infeasible = seconds = 0
     for seed in range(samples):
         y, D, W = iv_sample(seed, **design)
         model = gc.IVModel(y, D, W)
@@ -36,18 +41,22 @@ def measure(design, samples):
         except gc.InfeasibleError:
             infeasible += 1
             continue
-        proof = fit.certify_global(progress=False)
+        proof = fit.certify_global(budget=5, progress=False)
         default += proof.certified
         unproved += proof.stopped is not None
         with suppress(gc.EstimationError):
             local += model.fit("EL", effort=0).statistic < proof.upper + 1e-4
         if D.shape[1] == 1:
-            above_scan += proof.lower > np.min(dense_scan(y, D, W, "EL")) + 1e-9
+            with suppress(gc.EstimationError):
+                general += (
+                    gc.MomentModel(linear, (y, D, W), [1.0]).fit().statistic < proof.upper + 1e-4
+                )
+            above_scan += proof.lower > np.min(dense_scan(y, D, W, "EL", 300)) + 1e-9
     fitted = samples - infeasible
     return (
         f"{default}/{fitted} default, {local}/{fitted} one descent, {unproved} unproved, "
-        f"{above_scan} bounds above the scan, {1e3 * seconds / fitted:.1f} ms a fit"
-    )
+        f"{1e3 * seconds / fitted:.1f} ms a fit"
+    ) + f", {above_scan} bounds above the scan, {general} as a MomentModel" * (D.shape[1] == 1)
 
 
 if __name__ == "__main__":
