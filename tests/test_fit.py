@@ -24,8 +24,7 @@ def test_exact_identification_gives_the_iv_estimate(name, method):
     y, D, W = iv_sample(0, endogenous=2, controls=2, excluded=2)
     found = gc.IVModel(y, D, W).fit(name, method=method)
     assert found.params.to_numpy() == pytest.approx(np.linalg.solve(W.T @ D, W.T @ y), abs=1e-9)
-    # A conic solver gives λ only to the square root of its accuracy in Q.
-    assert found.solution.multipliers == pytest.approx(0, abs=1e-12 if method == "newton" else 1e-5)
+    assert found.solution.multipliers == pytest.approx(0, abs=1e-12 if method == "newton" else 1e-6)
     assert found.statistic == pytest.approx(0, abs=1e-12 if method == "newton" else 1e-8)
     assert (found.df, np.isnan(found.pvalue)) == (0, True)
 

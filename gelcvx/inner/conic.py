@@ -30,7 +30,7 @@ def solve_program(
     runs = _runs(program, X, side, counts, target, solver)
     for run in runs:
         attempt, error = run
-        if attempt.accurate and _NEGLIGIBLE < abs(attempt.value) < error / ACCURACY:
+        if attempt.accurate and error > ACCURACY * max(abs(attempt.value), _NEGLIGIBLE):
             attempt, _ = min(run, next(runs, run), key=lambda pair: pair[1])
         yield attempt
 

@@ -202,4 +202,4 @@ class Region:
 
     @cached_property
     def _to_units(self) -> Array:
-        return np.linalg.inv(self.metric).T
+        return np.linalg.inv(self.metric).T.astype(float)
