@@ -19,7 +19,7 @@ from gelcvx.inner.duality import DualityReport, check_duality
 from gelcvx.inner.hull import HullCertificate, check_hull
 from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import Method, solve
-from gelcvx.moments.formula import build_design
+from gelcvx.moments.formula import build_matrices
 from gelcvx.moments.frames import as_frame, column
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.system import System, function_system, linear_system
@@ -238,7 +238,7 @@ class IVModel(Model):
         sampling = _resolve(sampling, frame)
         per_row = {key: sampling[key] for key in _PER_ROW if key in sampling}
         given = Sampling.of(np.ones(len(frame), dtype=bool), **per_row)
-        parts = build_design(formula, frame, given.used)
+        parts = build_matrices(formula, frame, given.used)
         design = Sampling.of(parts.complete | ~given.used, **sampling)
         model = cls.__new__(cls)
         model._adopt(

@@ -10,7 +10,7 @@ from formulaic import model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gelcvx as gc
-from gelcvx.moments.formula import build_design
+from gelcvx.moments.formula import build_matrices
 from gelcvx.moments.frames import MOST_LEVELS, as_frame
 from tests.samples import FITS
 
@@ -36,7 +36,7 @@ F = sample()
 
 def design(formula, frame=F):
     frame = as_frame(frame)
-    return build_design(formula, frame, np.ones(len(frame), dtype=bool))
+    return build_matrices(formula, frame, np.ones(len(frame), dtype=bool))
 
 
 @pytest.mark.parametrize(

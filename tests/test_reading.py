@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import gelcvx as gc
 from gelcvx.cli.inputs import read_model
-from gelcvx.cli.options import Design, Reading
+from gelcvx.cli.options import ReadingFlags, SamplingFlags
 from gelcvx.cli.reading import read_table
 
 MROZ = gc.datasets.mroz().head(40)
@@ -38,7 +38,7 @@ def write(folder, content, name="data.csv"):
 
 
 def model(path, formula=FORMULA, **flags):
-    return read_model(path, formula, vars(Reading()) | vars(Design()) | flags)
+    return read_model(path, formula, vars(ReadingFlags()) | vars(SamplingFlags()) | flags)
 
 
 def assert_mroz(found, frame=MROZ):
@@ -193,7 +193,7 @@ def test_numbers_read_back_bit_for_bit(tmp_path):
     rng = np.random.default_rng(0)
     x = np.r_[rng.normal(size=500) * 10.0 ** rng.integers(-300, 300, 500), 5e-324, -0.0]
     path = write(tmp_path, lines("u", *map(repr, x.tolist())))
-    assert read_table(path, Reading()).numbers("u").tobytes() == x.tobytes()
+    assert read_table(path, ReadingFlags()).numbers("u").tobytes() == x.tobytes()
 
 
 # Excel keeps 15 digits, and Stata's default type about 7.

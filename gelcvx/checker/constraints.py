@@ -71,7 +71,7 @@ def kept_columns(redundant: Mapping[str, Sequence[float]], U: Array) -> list[int
     return kept
 
 
-class Constraints:
+class ClaimedConstraints:
     """The constraints of a claim, with its multipliers λ and the products v_i = λ'X_i."""
 
     def __init__(self, claim: Claim, U: Array) -> None:

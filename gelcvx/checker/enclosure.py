@@ -13,7 +13,7 @@ from gelcvx.arrays import Array
 from gelcvx.checker import functions
 from gelcvx.checker.constraints import (
     Claim,
-    Constraints,
+    ClaimedConstraints,
     describe_constraints,
     describe_dropped,
     interval,
@@ -31,7 +31,7 @@ def check_enclosure_claim(claim: Claim, U: Array) -> bool:
 
     Returns whether it also does so with the redundant columns put back.
     """
-    system = Constraints(claim, U)
+    system = ClaimedConstraints(claim, U)
     if claim["lower"] == "inf":
         return _check_infinite(claim, U)
     omega = numbers(claim["raw_weights"], len(U), "weights")

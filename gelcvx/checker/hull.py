@@ -15,7 +15,7 @@ from gelcvx.arrays import Array
 from gelcvx.checker.constraints import (
     REDUNDANCY,
     Claim,
-    Constraints,
+    ClaimedConstraints,
     Refusal,
     describe_constraints,
     describe_dropped,
@@ -33,7 +33,7 @@ def check_hull_claim(claim: Claim, U: Array) -> bool:
 
     Returns whether it also does so with the redundant columns put back.
     """
-    system = Constraints(claim, U)
+    system = ClaimedConstraints(claim, U)
     low, high = interval(claim["weight_domain"])
     v = system.v
     ends = [high if x > 0 else low for x in v]

@@ -12,7 +12,7 @@ from scipy.special import chdtrc
 import gelcvx as gc
 from gelcvx.cli.console import Exit, finish, needs_extra, writing
 from gelcvx.cli.inputs import composed, estimate, member, read_model, read_moments
-from gelcvx.cli.options import COMPARISONS, Search
+from gelcvx.cli.options import COMPARISONS, SearchFlags
 from gelcvx.cli.records import duality_record, fit_record, hull_record, optimum_record
 from gelcvx.display import block
 from gelcvx.files import atomic_write
@@ -31,7 +31,7 @@ def fit(file: Path, formula: str, options: Options) -> NoReturn:
     if budget is not None and not (verify and 0 < budget < np.inf):
         raise ValueError("--budget is the time for --verify, in seconds above 0: give both")
     model = read_model(file, formula, options)
-    found = estimate(model, divergence, Search.of(options), options["as_json"])
+    found = estimate(model, divergence, SearchFlags.of(options), options["as_json"])
     if not verify:
         finish(Exit.SUCCESS, [found], fit_record(found), options["as_json"])
     report = found.check_duality(solver=options["solver"] or "CLARABEL")
@@ -121,7 +121,7 @@ def profile(file: Path, formula: str, name: str, options: Options) -> NoReturn:
     figure = None if plot is None else _figure(file, plot)
     model, name = read_model(file, formula, options), composed(name)
     j = position(name, model.names)
-    found = estimate(model, options["divergence"], Search.of(options), options["as_json"])
+    found = estimate(model, options["divergence"], SearchFlags.of(options), options["as_json"])
     centre, error = found.params.iloc[j], found.std_errors.iloc[j]
     if values is None:
         low, high = ends or (centre - 4 * error, centre + 4 * error)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gelcvx.cli.options import Reading
+from gelcvx.cli.options import ReadingFlags
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", ".")
 _WORDS = {"true": 1.0, "false": 0.0}
@@ -32,7 +32,7 @@ class Stray:
 class Notation:
     """How the user's flags say that numbers and missing values are written."""
 
-    def __init__(self, flags: Reading) -> None:
+    def __init__(self, flags: ReadingFlags) -> None:
         self.flags, point = flags, flags.decimal or "."
         if flags.thousands == point:
             other = "," if point == "." else "."
@@ -84,7 +84,7 @@ class Notation:
 
 
 def convert(
-    columns: Sequence[Any], rows: np.ndarray, flags: Reading
+    columns: Sequence[Any], rows: np.ndarray, flags: ReadingFlags
 ) -> list[tuple[Any, Stray | None]]:
     """Each column as numbers; or as text, with the reason. `rows` numbers them as the file does."""
     notation = Notation(flags)

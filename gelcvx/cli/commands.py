@@ -121,7 +121,7 @@ def verify(certificate: Path, data: Path, as_json: bool, **options: Any) -> None
     from gelcvx.cli.reading import read_table
 
     saved = load_certificate(certificate)
-    table = read_table(data, shared.Reading.of(options))
+    table = read_table(data, shared.ReadingFlags.of(options))
     names = list(table.frame.columns)
     # Other columns, such as an identifier, need not be numbers.
     if set(saved.columns) < set(names):

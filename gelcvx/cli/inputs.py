@@ -12,7 +12,7 @@ import gelcvx as gc
 from gelcvx.arrays import as_counts
 from gelcvx.cli.cells import Notation
 from gelcvx.cli.console import Exit, finish
-from gelcvx.cli.options import Design, Reading, Search
+from gelcvx.cli.options import ReadingFlags, SamplingFlags, SearchFlags
 from gelcvx.cli.reading import Table, read_table
 from gelcvx.cli.records import hull_record
 from gelcvx.model import Model
@@ -31,7 +31,7 @@ def composed(text: str) -> str:
 
 
 def _open(path: Path, options: dict[str, Any]) -> Table:
-    table = read_table(path, Reading.of(options))
+    table = read_table(path, ReadingFlags.of(options))
     if table.sheets:
         click.echo(f"Reading the first worksheet, {table.sheets[0]!r}; see --sheet.", err=True)
     table.refuse_totals()
@@ -39,7 +39,7 @@ def _open(path: Path, options: dict[str, Any]) -> Table:
 
 
 def read_model(path: Path, formula: str, options: dict[str, Any]) -> Model:
-    table, sampling = _open(path, options), Design.of(options).given()
+    table, sampling = _open(path, options), SamplingFlags.of(options).given()
     adjusted = sampling.pop("adjusted", False)
     for key in sampling.keys() & {"frequency_weights", "sampling_weights"}:
         sampling[key] = table.numbers(composed(sampling[key]))
@@ -50,7 +50,7 @@ def read_model(path: Path, formula: str, options: dict[str, Any]) -> Model:
     return model.adjusted() if adjusted else model
 
 
-def estimate(model: Model, divergence: str | float, search: Search, as_json: bool) -> Fit:
+def estimate(model: Model, divergence: str | float, search: SearchFlags, as_json: bool) -> Fit:
     """The fit. If there is none, say why and exit as infeasible or inconclusive."""
     settings = search.given()
     bounds = {composed(name): (low, high) for name, low, high in settings.pop("bound", ())}
@@ -79,7 +79,7 @@ def read_moments(
         raise ValueError("--columns picks the columns of U, so it does not apply with a FORMULA")
     model, theta = read_model(path, formula, options), options["theta"]
     if theta is None:
-        theta = estimate(model, options["divergence"], Search(), options["as_json"]).params
+        theta = estimate(model, options["divergence"], SearchFlags(), options["as_json"]).params
     elif isinstance(theta, dict):
         theta = {composed(name): value for name, value in theta.items()}
     theta = as_theta(theta, model.names, "--theta")
@@ -92,15 +92,15 @@ def read_moments(
 
 
 def _read_U(path: Path, options: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
-    design = Design.of(options)
-    design.refuse(tuple(design.given().keys() - {"frequency_weights"}), "without a FORMULA")
+    flags = SamplingFlags.of(options)
+    flags.refuse(tuple(flags.given().keys() - {"frequency_weights"}), "without a FORMULA")
     if options["theta"] is not None:
         raise ValueError("--theta does not apply without a FORMULA")
     table = _open(path, options)
-    counts = design.frequency_weights and composed(design.frequency_weights)
+    counts = flags.frequency_weights and composed(flags.frequency_weights)
     if options["columns"] is None:
         names = [name for name in table.frame.columns if name != counts]
-        _require_moments(table, names, Notation(Reading.of(options)))
+        _require_moments(table, names, Notation(ReadingFlags.of(options)))
     else:
         names = [composed(name.strip()) for name in options["columns"].split(",")]
     for name in (name for name in names if names.count(name) > 1):

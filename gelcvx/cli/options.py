@@ -41,7 +41,7 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class Reading(Flags):
+class ReadingFlags(Flags):
     format: str | None = None
     sep: str | None = None
     encoding: str | None = None
@@ -56,7 +56,7 @@ class Reading(Flags):
 
 
 @dataclass(frozen=True)
-class Design(Flags):
+class SamplingFlags(Flags):
     clusters: str | None = None
     frequency_weights: str | None = None
     sampling_weights: str | None = None
@@ -66,7 +66,7 @@ class Design(Flags):
 
 
 @dataclass(frozen=True)
-class Search(Flags):
+class SearchFlags(Flags):
     method: str = "newton"
     solver: str | None = None
     covariance: str = "default"

@@ -15,7 +15,7 @@ import pandas as pd
 from gelcvx.arrays import Array
 from gelcvx.cli.cells import Notation, Stray, convert
 from gelcvx.cli.console import needs_extra
-from gelcvx.cli.options import FORMATS, Reading
+from gelcvx.cli.options import FORMATS, ReadingFlags
 from gelcvx.moments.frames import StrayTextError, UnknownColumnError, column
 
 Grid = Sequence[Sequence[Any]]
@@ -126,7 +126,7 @@ class Table:
             )
 
 
-def read_table(path: Path, flags: Reading) -> Table:
+def read_table(path: Path, flags: ReadingFlags) -> Table:
     """Read a CSV, TSV, Excel, Stata or Parquet file."""
     kind = flags.format or next((k for k in FORMATS if path.suffix.lower() in FORMATS[k]), None)
     if kind is None:
@@ -163,7 +163,7 @@ def _opening(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def _read_text(path: Path, flags: Reading, sep: str) -> Grid:
+def _read_text(path: Path, flags: ReadingFlags, sep: str) -> Grid:
     """Every field as text. pandas would pad short rows and rename repeated columns unasked."""
     sep, encoding = flags.sep or sep, flags.encoding or "utf-8"
     grid: list[tuple[str, ...]] = []
@@ -192,7 +192,7 @@ def _read_text(path: Path, flags: Reading, sep: str) -> Grid:
     return grid
 
 
-def _read_excel(path: Path, flags: Reading) -> Table:
+def _read_excel(path: Path, flags: ReadingFlags) -> Table:
     with _opening(path, "excel"), needs_extra("files", "reading Excel", "python-calamine"):
         book = pd.ExcelFile(path, engine="calamine")
     with book:
@@ -214,7 +214,7 @@ def _sheet_hint(sheets: Sequence[str]) -> str:
     return f"\nFor another worksheet, give --sheet: they are {', '.join(sheets)}." * bool(sheets)
 
 
-def _kept(count: int, flags: Reading) -> list[int]:
+def _kept(count: int, flags: ReadingFlags) -> list[int]:
     for row in (row for row in flags.drop_row if row > count):
         raise ValueError(f"--drop-row {row} is past the end: the file has {count} rows")
     dropped = set(flags.drop_row)
@@ -234,7 +234,7 @@ def _width(row: Sequence[Any]) -> int:
     return width
 
 
-def _from_grid(grid: Grid, flags: Reading, sheets: Sequence[str] = ()) -> Table:
+def _from_grid(grid: Grid, flags: ReadingFlags, sheets: Sequence[str] = ()) -> Table:
     """Split the rows that are not empty into the header and the data."""
     rows = [row for row in _kept(len(grid), flags) if _width(grid[row - 1])]
     if not rows:
@@ -277,7 +277,7 @@ def _require_rectangle(grid: Grid, rows: list[int], top: Grid) -> None:
             )
 
 
-def _require_names(header: Sequence[Any], row: int, flags: Reading) -> None:
+def _require_names(header: Sequence[Any], row: int, flags: ReadingFlags) -> None:
     read = Notation(flags).read
     if all(read(cell) is not None for cell in header):
         raise ValueError(
@@ -301,7 +301,7 @@ def _table(
     header: Sequence[Any],
     columns: Sequence[Any],
     rows: np.ndarray,
-    flags: Reading,
+    flags: ReadingFlags,
     top: Grid = (),
     sheets: Sequence[str] = (),
 ) -> Table:

@@ -9,7 +9,7 @@ from gelcvx.moments.user import UserFunction
 from gelcvx.outer.criteria import Profile, Quadratic
 from gelcvx.outer.diagnosis import SMOOTH_THEM, jumps
 from gelcvx.outer.estimation import Estimate, EstimationError, Problem
-from gelcvx.outer.spaces import Region
+from gelcvx.outer.spaces import ThetaSpace
 
 KINDS = ("default", "implied", "robust")
 
@@ -19,7 +19,7 @@ def free_steps(problem: Problem, theta: Array) -> Array:
     constraints = problem.constraints
     if not (len(constraints.linear) or constraints.functions):
         return problem.moments.metric(theta)
-    return Region(problem.moments, constraints, theta).tangent(theta, [])
+    return ThetaSpace(problem.moments, constraints, theta).tangent(theta, [])
 
 
 def covariance_root(estimate: Estimate, kind: str) -> Array:
@@ -41,7 +41,7 @@ def covariance_root(estimate: Estimate, kind: str) -> Array:
     if kind != "robust":
         return root
     assert isinstance(criterion, Profile)
-    return _sandwich(criterion, Region(moments, problem.constraints, theta), theta)
+    return _sandwich(criterion, ThetaSpace(moments, problem.constraints, theta), theta)
 
 
 def _require_continuous(estimate: Estimate, root: Array) -> None:
@@ -91,7 +91,7 @@ def raw_weights(estimate: Estimate) -> Array:
     return problem.estimator.divergence.dual_side.jet(v)[1]
 
 
-def _sandwich(criterion: Profile, region: Region, theta: Array) -> Array:
+def _sandwich(criterion: Profile, space: ThetaSpace, theta: Array) -> Array:
     """Each row's influence is the derivative of its contribution to the criterion."""
     moments, x = criterion.moments, criterion.moments.point(theta)
 
@@ -102,7 +102,7 @@ def _sandwich(criterion: Profile, region: Region, theta: Array) -> Array:
 
     point = criterion.at(x, criterion.at(x))  # from its own λ, the inner Hessian is exact
     assert point is not None
-    basis, steps, bend = region.chart(point)
+    basis, steps, bend = space.chart(point)
     scores = [(contributions(x + s) - contributions(x - s)) / 2e-5 for s in 1e-5 * basis.T]
     weighted = np.reshape(scores, (basis.shape[1], moments.n)) * np.sqrt(moments.mass)
     meat = _triangle(weighted.T).T / np.sqrt(moments.factor)

@@ -37,7 +37,7 @@ from gelcvx.inner.rational import (
     to_rational,
     to_text,
 )
-from gelcvx.inner.refinement import Newton, System, pulled_inside
+from gelcvx.inner.refinement import Equations, Newton, pulled_inside
 from gelcvx.inner.solution import Solution, Status
 from gelcvx.inner.solve import Method, solve_instance
 
@@ -129,8 +129,8 @@ class Enclosure(Report):
         if not self.dropped or self.exact_upper == math.inf:
             return True
         X, counts, target = self.instance.unreduced()
-        system = System(X, counts, to_matrix(target))
-        return not any(system.shortfall(list(self._bounds.omega)).entries())
+        equations = Equations(X, counts, to_matrix(target))
+        return not any(equations.shortfall(list(self._bounds.omega)).entries())
 
     def claim(self) -> dict[str, Any]:
         """The bounds and their witness as plain data, in the form that the checker reads."""
@@ -207,10 +207,10 @@ def enclose_instance(
         if not (isinstance(value, Real) and value > 0):
             raise ValueError(f"{name} must be a positive number, not {value!r}")
     deadline, pair = time.monotonic() + budget, Pair.of(divergence)
-    system = System(instance.X, instance.counts, _target(instance))
+    equations = Equations(instance.X, instance.counts, _target(instance))
     solution = solve_instance(instance, divergence, Method())
     start = np.r_[[solution.mu] * instance.normalize, solution.multipliers][instance.columns]
-    best = _from_floats(system, pair, solution, start)
+    best = _from_floats(equations, pair, solution, start)
     if best is not None and best.width <= tolerance:
         return Enclosure(Position.INTERIOR, None, divergence, None, instance, best)
 
@@ -221,7 +221,7 @@ def enclose_instance(
         best = _Bounds(math.inf, math.inf, [fmpq(0)] * len(start), [], [], _BITS[0])
         return Enclosure(certificate.position, reason, divergence, certificate, instance, best)
     reason = f"{_BITS[-1]} bits were not enough; G or F may have a kink or a blunt end"
-    for found in _refined(system, pair, certificate, start, deadline):
+    for found in _refined(equations, pair, certificate, start, deadline):
         if best is None or (found.width, -found.lower) < (best.width, -best.lower):
             best = found
         if best.width <= tolerance:
@@ -244,27 +244,29 @@ def _target(instance: Instance) -> fmpq_mat:
     return target
 
 
-def _from_floats(system: System, pair: Pair, solution: Solution, lam: Array) -> _Bounds | None:
+def _from_floats(
+    equations: Equations, pair: Pair, solution: Solution, lam: Array
+) -> _Bounds | None:
     """The gap is of second order in the errors of λ and ω, so floats usually suffice."""
     if solution.status is not Status.OPTIMAL or not np.isfinite(
         lam.sum() + solution.raw_weights.sum()
     ):
         return None
     with np.errstate(all="ignore"):
-        curvature = pair.G.jet(system.X @ lam)[2]
+        curvature = pair.G.jet(equations.X @ lam)[2]
     bits, exact_lam = _BITS[0], to_matrix(lam).entries()
-    if pair.gamma is not None and system.counts.max() == 1:
+    if pair.gamma is not None and equations.counts.max() == 1:
         with balls.precision(bits):
-            if (sums := first_pass(system, pair, lam, solution.raw_weights, curvature)) is None:
+            if (sums := first_pass(equations, pair, lam, solution.raw_weights, curvature)) is None:
                 return None
             lower, upper = _end(sums[0], -1, bits), _end(sums[1], 1, bits)
         return _Bounds(lower, upper, exact_lam, sums[2], [], bits) if lower > -math.inf else None
     omega = clip(to_matrix(solution.raw_weights).entries(), pair.weight_ends, margin(bits))
-    exact = system.corrected(omega, curvature)
+    exact = equations.corrected(omega, curvature)
     if exact is None or not all(inside(w, *pair.weight_ends) for w in (min(exact), max(exact))):
         return None
     with balls.precision(bits * (1 if pair.defining is None else 3)):
-        found = _evaluate(system, pair, exact_lam, exact, bits)
+        found = _evaluate(equations, pair, exact_lam, exact, bits)
     return found if found.lower > -math.inf else None
 
 
@@ -281,19 +283,19 @@ def _why_infinite(instance: Instance, certificate: HullCertificate, pair: Pair) 
 
 
 def _refined(
-    system: System, pair: Pair, certificate: HullCertificate, start: Array, deadline: float
+    equations: Equations, pair: Pair, certificate: HullCertificate, start: Array, deadline: float
 ) -> Iterator[_Bounds]:
     """Bounds at ever higher precision. Off the interior, Newton's steps work on the face."""
-    (n, m), ends = system.X.shape, pair.weight_ends
-    anchor, ray = _anchor_and_ray(system, certificate)
+    (n, m), ends = equations.X.shape, pair.weight_ends
+    anchor, ray = _anchor_and_ray(equations, certificate)
     face = [i for i in range(n) if inside(anchor[i], *ends)]
     pinned = [fmpq(0) if inside(w, *ends) else w for w in anchor]
-    rows = to_matrix(system.X[face])
+    rows = to_matrix(equations.X[face])
     columns = independent_columns(rows.transpose() * rows)
-    rest = system.shortfall(pinned)
-    on_face = System(
-        system.X[np.ix_(face, columns)],
-        system.counts[face],
+    rest = equations.shortfall(pinned)
+    on_face = Equations(
+        equations.X[np.ix_(face, columns)],
+        equations.counts[face],
         to_column([rest[j, 0] for j in columns]),
     )
     lam = to_matrix(np.nan_to_num(start[columns], posinf=0, neginf=0)).entries()
@@ -308,30 +310,34 @@ def _refined(
                     omega[i] = w
                 for j, x in zip(columns, lam, strict=True):
                     whole[j] += x
-            found = _evaluate(system, pair, whole, omega, bits)
+            found = _evaluate(equations, pair, whole, omega, bits)
             if found.lower == -math.inf:  # λ = 0 always gives a bound
-                found = _evaluate(system, pair, [fmpq(0)] * m, omega, bits)
+                found = _evaluate(equations, pair, [fmpq(0)] * m, omega, bits)
         yield found
 
 
-def _anchor_and_ray(system: System, certificate: HullCertificate) -> tuple[list[fmpq], list[fmpq]]:
+def _anchor_and_ray(
+    equations: Equations, certificate: HullCertificate
+) -> tuple[list[fmpq], list[fmpq]]:
     """Feasible weights, and a λ along which the dual tends to the cost of the pinned rows."""
-    anchor = [to_rational(w) for w in certificate.raw_weights] or [fmpq(0)] * len(system.X)
+    anchor = [to_rational(w) for w in certificate.raw_weights] or [fmpq(0)] * len(equations.X)
     ray = [to_rational(certificate.multipliers[j]) for j in certificate.instance.columns]
-    if len(ray) < system.X.shape[1]:  # the certificate left out Σ ω = n, which rescaling meets
-        factor = system.target[0, 0] / sum(system.weighted(anchor))
+    if len(ray) < equations.X.shape[1]:  # the certificate left out Σ ω = n, which rescaling meets
+        factor = equations.target[0, 0] / sum(equations.weighted(anchor))
         anchor, ray = [factor * w for w in anchor], [fmpq(0), *ray]
     if any(ray):
-        least = min(abs(v) for v in (system.rows * to_column(ray)).entries() if v)
+        least = min(abs(v) for v in (equations.rows * to_column(ray)).entries() if v)
         ray = [x * fmpq(2) ** (least.q.bit_length() - least.p.bit_length()) for x in ray]
     return anchor, ray
 
 
-def _evaluate(system: System, pair: Pair, lam: list[fmpq], omega: list[fmpq], bits: int) -> _Bounds:
+def _evaluate(
+    equations: Equations, pair: Pair, lam: list[fmpq], omega: list[fmpq], bits: int
+) -> _Bounds:
     column = to_column(lam)
-    G, F, maximisers = pair.bounds((system.rows * column).entries(), omega, bits)
-    dual = (column.transpose() * system.target)[0, 0] - sum(system.weighted(G), arb(0))
-    primal = sum(system.weighted(F), arb(0))
+    G, F, maximisers = pair.bounds((equations.rows * column).entries(), omega, bits)
+    dual = (column.transpose() * equations.target)[0, 0] - sum(equations.weighted(G), arb(0))
+    primal = sum(equations.weighted(F), arb(0))
     return _Bounds(_end(dual, -1, bits), _end(primal, 1, bits), lam, omega, maximisers, bits)
 
 

@@ -14,7 +14,7 @@ from gelcvx.checker.constraints import inside
 from gelcvx.divergences import balls
 from gelcvx.inner.pair import Pair
 from gelcvx.inner.rational import exact_products, to_matrix, to_rational
-from gelcvx.inner.refinement import System
+from gelcvx.inner.refinement import Equations
 
 _CHUNK = 2048
 
@@ -31,16 +31,16 @@ class Patched:
 
 
 def first_pass(
-    system: System, pair: Pair, lam: Array, omega: Array, curvature: Array
+    equations: Equations, pair: Pair, lam: Array, omega: Array, curvature: Array
 ) -> tuple[arb, arb, Patched] | None:
     """The dual's value, the primal's and its weights; None unless both are inside their domains."""
-    X = system.X
+    X = equations.X
     with np.errstate(all="ignore"):
         rounding = 2.0**-52 * (len(lam) + 2) * (np.abs(X) @ np.abs(lam))
         if not np.max(X @ lam + rounding) < float(pair.G.domain[1]) * (1 - 1e-15):
             return None
     omega = omega if pair.gamma == 1 else np.maximum(omega, 2.0**-96)
-    changes = system.changes(system.target - exact_products(X, omega[:, None]), curvature)
+    changes = equations.changes(equations.target - exact_products(X, omega[:, None]), curvature)
     if changes is None:
         return None
     patches = {i: to_rational(omega[i]) + change for i, change in changes.items()}
@@ -49,7 +49,7 @@ def first_pass(
     unpatched = np.delete(omega, list(patches))
     G, F = _quadratic_sums(X, lam, unpatched) if pair.gamma == 1 else _sums(pair, X, lam, unpatched)
     F += sum(balls.evaluate(pair.F.formulas[0], list(map(arb, patches.values()))))
-    return (to_matrix(lam).transpose() * system.target)[0, 0] - G, F, Patched(omega, patches)
+    return (to_matrix(lam).transpose() * equations.target)[0, 0] - G, F, Patched(omega, patches)
 
 
 def _sums(pair: Pair, X: Array, lam: Array, omega: Array) -> tuple[arb, arb]:

@@ -18,7 +18,7 @@ from gelcvx.inner.rational import independent_columns, on_grid, to_column, to_ma
 
 
 @dataclass(frozen=True, eq=False)
-class System:
+class Equations:
     """The constraints X'(c∘ω) = target, in rationals."""
 
     X: Array
@@ -92,9 +92,9 @@ class _Point:
 class Newton:
     """Damped Newton steps on the dual, at three times `bits`. Nothing here needs to be rigorous."""
 
-    def __init__(self, system: System, pair: Pair, bits: int, deadline: float) -> None:
-        self.system, self.pair, self.bits, self.deadline = system, pair, bits, deadline
-        self.X, self.target = arb_mat(system.rows), arb_mat(system.target)
+    def __init__(self, equations: Equations, pair: Pair, bits: int, deadline: float) -> None:
+        self.equations, self.pair, self.bits, self.deadline = equations, pair, bits, deadline
+        self.X, self.target = arb_mat(equations.rows), arb_mat(equations.target)
 
     def run(self, start: list[fmpq]) -> tuple[list[fmpq], list[fmpq], Array]:
         """λ, weights that nearly meet the constraints, and g'(v_i)."""
@@ -109,7 +109,7 @@ class Newton:
                 break
             point = better
         # A grid as fine as λ's smallest entry needs, however the columns are scaled.
-        scale = max(0, int(np.frexp(self.system.X)[1].max(initial=0)))
+        scale = max(0, int(np.frexp(self.equations.X)[1].max(initial=0)))
         lam = [on_grid(x, 2 * self.bits + scale) for x in point.lam.entries()]
         omega = [on_grid(w, self.bits) for w in point.omega]
         return lam, omega, np.array([float(h) for h in point.curvature])
@@ -120,7 +120,7 @@ class Newton:
         if not all(low < x < high for x in v):
             return None
         level, omega, curvature = balls.evaluate_all(self.pair.G.formulas[:3], v)
-        value = (lam.transpose() * self.target)[0, 0] - sum(self.system.weighted(level), arb(0))
+        value = (lam.transpose() * self.target)[0, 0] - sum(self.equations.weighted(level), arb(0))
         if not (value.is_finite() and all(w.is_finite() for w in omega)):
             return None
         # The floor keeps the Hessian regular where G is linear, as it is at zero weights.
@@ -129,9 +129,9 @@ class Newton:
         return _Point(lam, value, omega, curvature)
 
     def _direction(self, point: _Point) -> tuple[arb_mat, arb]:
-        n, m = self.system.X.shape
-        XT, h = self.X.transpose(), self.system.weighted(point.curvature)
-        gradient = (self.target - XT * arb_mat(n, 1, self.system.weighted(point.omega))).mid()
+        n, m = self.equations.X.shape
+        XT, h = self.X.transpose(), self.equations.weighted(point.curvature)
+        gradient = (self.target - XT * arb_mat(n, 1, self.equations.weighted(point.omega))).mid()
         H = XT * arb_mat(n, m, [x * h[i // m] for i, x in enumerate(self.X.entries())])
         scaling = arb_mat(m, m)
         for j in range(m):

@@ -17,7 +17,7 @@ from gelcvx.moments.syntax import Parsed, parse
 
 
 @dataclass(frozen=True)
-class Design:
+class Matrices:
     """y, D and W for every row of the frame; they are 0 in the rows that are not `complete`."""
 
     y: Array
@@ -28,7 +28,7 @@ class Design:
     complete: NDArray[np.bool_]
 
 
-def build_design(formula: str, frame: pd.DataFrame, present: NDArray[np.bool_]) -> Design:
+def build_matrices(formula: str, frame: pd.DataFrame, present: NDArray[np.bool_]) -> Matrices:
     """Evaluate the formula on the rows that are `present` and have every variable that it uses.
 
     Errors give a row by its position in `frame`, from 0, and by its label if that differs.
@@ -52,7 +52,7 @@ def build_design(formula: str, frame: pd.DataFrame, present: NDArray[np.bool_]) 
         shown = ", ".join(response[:4]) + ", …" * (len(response) > 4)
         raise ValueError(f"the response must be one numeric column, not {shown}")
     y, D, W = (_spread(matrix, labels, complete, frame.index) for matrix, labels in found)
-    return Design(y[:, 0], D, W, names, instruments, complete)
+    return Matrices(y[:, 0], D, W, names, instruments, complete)
 
 
 def _columns_used(parsed: Parsed, frame: pd.DataFrame) -> list[str]:

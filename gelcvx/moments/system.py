@@ -124,23 +124,28 @@ def _residual_products(y: Array, D: Array, W: Array, weights: Array, theta: Arra
 
 
 def linear_system(
-    y: Array, D: Array, W: Array, names: Sequence[str], instruments: Sequence[str], design: Sampling
+    y: Array,
+    D: Array,
+    W: Array,
+    names: Sequence[str],
+    instruments: Sequence[str],
+    sampling: Sampling,
 ) -> System:
     """Linear IV. The arrays are copied, so later changes to them do not reach the model."""
-    rows = slice(None) if design.used.all() else design.used
-    Z = np.empty((int(design.used.sum()), D.shape[1] + 1), order="F")
+    rows = slice(None) if sampling.used.all() else sampling.used
+    Z = np.empty((int(sampling.used.sum()), D.shape[1] + 1), order="F")
     Z[:, :-1], Z[:, -1], W = D[rows], y[rows], np.array(W[rows], order="F")
     basis = find_basis(W)
     dropped = tuple(instruments[j] for j in basis.redundant)
-    if design.observations <= len(basis.kept) or len(Z) <= len(names):
+    if sampling.observations <= len(basis.kept) or len(Z) <= len(names):
         raise ValueError(
             f"there are {len(Z)} rows for {W.shape[1]} instruments and {len(names)} parameters; "
             "a fit needs more rows than either"
         )
     _require_order(len(basis.kept), len(names), dropped)
     if len(lone := lone_rows(W, basis)):
-        _require_own_regressors(lone, Z[:, :-1], W, instruments, design)
-    base = LinearMoments(Z, W, basis, names, design.counts, design.weights)
+        _require_own_regressors(lone, Z[:, :-1], W, instruments, sampling)
+    base = LinearMoments(Z, W, basis, names, sampling.counts, sampling.weights)
     y, D, live, pinned = Z[:, -1], Z[:, :-1], W, Z[:0]
     two_stage = base.projective.to_b[-1] / (base.projective.correlations**2 + 1e-30)
     if len(exact := tied_rows(base, two_stage)) or len(lone):
@@ -148,37 +153,38 @@ def linear_system(
         live[exact], pinned = 0.0, independent_rows(Z[exact])
         rest = find_basis(live)
         if not rest.kept or len(basis.kept) - len(rest.kept) != len(pinned):
+            first = np.flatnonzero(sampling.used)[exact[0]]
             raise ValueError(
-                f"{len(exact)} rows, from row {np.flatnonzero(design.used)[exact[0]]}, are fitted "
-                "exactly, and some instruments are non-zero only there, so their moments have no "
-                "variance: drop those rows and their dummies"
+                f"{len(exact)} rows, from row {first}, are fitted exactly, and some instruments "
+                "are non-zero only there, so their moments have no variance: drop those rows and "
+                "their dummies"
             )
-        base = LinearMoments(Z, live, rest, names, design.counts, design.weights)
-    raw = partial(_residual_products, y, D, live, design.weights)
+        base = LinearMoments(Z, live, rest, names, sampling.counts, sampling.weights)
+    raw = partial(_residual_products, y, D, live, sampling.weights)
     return System(
-        tuple(names), tuple(instruments), raw, base, design, dropped, pinned, iv=(y, D, W)
+        tuple(names), tuple(instruments), raw, base, sampling, dropped, pinned, iv=(y, D, W)
     )
 
 
 def _require_own_regressors(
-    lone: Index, D: Array, W: Array, instruments: Sequence[str], design: Sampling
+    lone: Index, D: Array, W: Array, instruments: Sequence[str], sampling: Sampling
 ) -> None:
     for row in np.setdiff1d(lone, lone_rows(D, find_basis(D)))[:1]:
         alone = np.flatnonzero((W[row] != 0) & (np.count_nonzero(W, axis=0) == 1)).tolist()
         raise ValueError(
             f"{instruments[alone[0]] if alone else 'a combination of the instruments'} is non-zero "
-            f"only in row {np.flatnonzero(design.used)[row]}, so the variance of its moment cannot "
-            "be estimated: drop that instrument, or make it a regressor too"
+            f"only in row {np.flatnonzero(sampling.used)[row]}, so the variance of its moment "
+            "cannot be estimated: drop that instrument, or make it a regressor too"
         )
 
 
 def function_system(
-    function: UserFunction, start: Array, names: Sequence[str], design: Sampling
+    function: UserFunction, start: Array, names: Sequence[str], sampling: Sampling
 ) -> System:
-    function = function.on(design.used)
-    base = FunctionMoments(function, start, design.counts)
+    function = function.on(sampling.used)
+    base = FunctionMoments(function, start, sampling.counts)
     dropped = tuple(function.columns[j] for j in base.basis.redundant)
     _require_order(base.m, len(start), dropped)
     base.check_jacobian(start, names)
     pinned = np.empty((0, len(start) + 1))
-    return System(tuple(names), function.columns, function, base, design, dropped, pinned, start)
+    return System(tuple(names), function.columns, function, base, sampling, dropped, pinned, start)

@@ -23,7 +23,7 @@ from gelcvx.outer.criteria import Criterion, Profile, Quadratic, Tilted
 from gelcvx.outer.descent import Descent
 from gelcvx.outer.diagnosis import SMOOTH_THEM, constant_moment, idle_parameters
 from gelcvx.outer.search import Search
-from gelcvx.outer.spaces import Region, Space, Sphere
+from gelcvx.outer.spaces import Space, Sphere, ThetaSpace
 from gelcvx.outer.starts import two_stage
 
 
@@ -128,7 +128,7 @@ class Problem:
                 return sphere
             anchor = moments.theta(two_stage(moments, sphere)) if anchor is None else anchor
         assert anchor is not None
-        return Region(moments, constraints, anchor)
+        return ThetaSpace(moments, constraints, anchor)
 
     def on(self, moments: Moments) -> Problem:
         """The same problem on other rows."""

@@ -86,7 +86,7 @@ class Sphere:
         return steps, np.sqrt(np.vecdot(steps, steps))
 
 
-class Region:
+class ThetaSpace:
     """θ itself, under any bounds and restrictions, in the natural units at `anchor`."""
 
     longest_step = 1e12
@@ -104,8 +104,8 @@ class Region:
         theta = self._project(self.moments.theta(x), [])
         return None if theta is None else self.moments.point(theta)
 
-    def anchored(self, x: Array) -> Region:
-        return Region(self.moments, self.constraints, self.moments.theta(x))
+    def anchored(self, x: Array) -> ThetaSpace:
+        return ThetaSpace(self.moments, self.constraints, self.moments.theta(x))
 
     def _project(self, theta: Array, held: list[int]) -> Array | None:
         """Gauss–Newton steps onto the restrictions, holding each bound that is met on the way."""

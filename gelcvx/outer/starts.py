@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from gelcvx.arrays import Array
 from gelcvx.moments.base import Moments, times
 from gelcvx.outer.criteria import Point
-from gelcvx.outer.spaces import Region, Space, Sphere
+from gelcvx.outer.spaces import Space, Sphere, ThetaSpace
 
 
 @lru_cache(maxsize=256)
@@ -46,9 +46,9 @@ def scatter(moments: Moments, space: Space, best: Point | None, effort: float) -
     if moments.projective is not None:
         points, forced = _directions(moments, space, best, effort)
     else:
-        assert isinstance(space, Region)
+        assert isinstance(space, ThetaSpace)
         points, forced = _around(space, best, effort)
-    if isinstance(space, Region) and space.constraints.bounded:
+    if isinstance(space, ThetaSpace) and space.constraints.bounded:
         c = space.constraints
         middle = space.anchor if best is None else moments.theta(best.x)
         lower = np.where(np.isfinite(c.lower), c.lower, np.minimum(middle, c.upper))
@@ -100,7 +100,7 @@ def _normal(count: int, dimension: int) -> Array:
     return ndtri(spread(count, dimension))
 
 
-def _around(space: Region, best: Point | None, effort: float) -> tuple[Array, int]:
+def _around(space: ThetaSpace, best: Point | None, effort: float) -> tuple[Array, int]:
     """Any other model: go out along the axes of the confidence ellipsoid, and between them."""
     if best is None:
         centre, axes = space.anchor, space.tangent(space.anchor, []) / 8
