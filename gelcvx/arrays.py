@@ -1,6 +1,7 @@
-"""The array type, and the checks that turn users' input into it."""
+"""The array type, and the checks of users' arrays and numbers."""
 
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,21 @@ def named_matrix(values: ArrayLike, argument: str = "U") -> tuple[Array, tuple[s
     return matrix, names
 
 
+def iv_matrices(y: ArrayLike, D: ArrayLike, W: ArrayLike) -> list[tuple[Array, tuple[str, ...]]]:
+    """`named_matrix` of the response, the regressors and the instruments, whose shapes agree."""
+    named = [named_matrix(y, "y"), named_matrix(D, "D"), named_matrix(W, "W")]
+    n, width = named[0][0].shape
+    if width != 1:
+        raise ValueError(f"y must be one column, not {width}")
+    for argument, (matrix, _) in zip("yDW", named, strict=True):
+        if len(matrix) != n:
+            raise ValueError(
+                f"y, D and W must have the same number of rows, but {argument} has {len(matrix)} "
+                f"rows and y has {n}"
+            )
+    return named
+
+
 def as_counts(values: ArrayLike | None, n: int) -> Array:
     """Frequency weights as a vector of n positive whole numbers, or NONE."""
     if values is None:
@@ -107,3 +123,25 @@ def as_counts(values: ArrayLike | None, n: int) -> Array:
             f"frequency_weights must be positive whole numbers, but row {row} is {counts[row]}"
         )
     return counts.copy()  # results keep it, and must not change when the caller's array does
+
+
+def require_count(value: object, argument: str, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{argument} must be a whole number of at least {least}, not {value!r}")
+
+
+def require_positive(value: object, argument: str, *, allow_inf: bool = False) -> None:
+    if not (isinstance(value, Real) and float(value) > 0 and (allow_inf or value < np.inf)):
+        kind = "positive" if allow_inf else "positive and finite"
+        raise ValueError(f"{argument} must be {kind}, not {value!r}")
+
+
+def require_between(value: object, argument: str, low: float, high: float) -> None:
+    """Both ends are excluded."""
+    if not (isinstance(value, Real) and low < float(value) < high):
+        raise ValueError(f"{argument} must be between {low:g} and {high:g}, not {value!r}")
+
+
+def require_level(level: object) -> None:
+    """A confidence level."""
+    require_between(level, "level, such as 0.95,", 0, 1)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gelcvx.arrays import require_count
 from gelcvx.display import Report
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergences
 from gelcvx.inner.comparison import compare_divergences, describe
 from gelcvx.model import Model
 from gelcvx.outer.estimation import EstimationError
-from gelcvx.parallel import require_count
 from gelcvx.results import Fit
 
 

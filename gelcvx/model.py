@@ -11,7 +11,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import Array, as_floats, as_matrix, column_names, named_matrix, require_finite
+from gelcvx.arrays import (
+    Array,
+    as_floats,
+    as_matrix,
+    column_names,
+    iv_matrices,
+    require_finite,
+)
 from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
@@ -210,13 +217,7 @@ class IVModel(Model):
     """
 
     def __init__(self, y: ArrayLike, D: ArrayLike, W: ArrayLike, **sampling: Any) -> None:
-        (response, _), (regressors, names) = named_matrix(y, "y"), named_matrix(D, "D")
-        instruments, instrument_names = named_matrix(W, "W")
-        if response.shape[1] != 1:
-            raise ValueError(f"y must be one column, not {response.shape[1]}")
-        if not len(response) == len(regressors) == len(instruments):
-            rows = f"{len(response)}, {len(regressors)} and {len(instruments)}"
-            raise ValueError(f"y, D and W must have the same number of rows, not {rows}")
+        (response, _), (regressors, names), (instruments, instrument_names) = iv_matrices(y, D, W)
         _require_aligned({"y": y, "D": D, "W": W, **sampling})
         design = Sampling.of(np.ones(len(response), dtype=bool), **sampling)
         self._adopt(

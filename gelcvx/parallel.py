@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
-from numbers import Integral
 from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
@@ -24,11 +23,6 @@ def progress_bar(total: float, label: str, progress: bool | None, **options: obj
     disable = None if progress is None else not progress
     delay = 1.0 if progress is None else 0.0
     return tqdm(total=total, desc=label, disable=disable, delay=delay, leave=False, **options)
-
-
-def require_count(value: object, argument: str, least: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{argument} must be a whole number of at least {least}, not {value!r}")
 
 
 @lru_cache(maxsize=1)
@@ -78,8 +72,6 @@ def replicate(
     label: str,
 ) -> list[T]:
     """Run `task` on one random stream for each replication, so that workers change nothing."""
-    require_count(replications, "replications", 1)
-    require_count(seed, "seed", 0)
     keys = [(r,) for r in range(replications)]
     results: dict[Key, T] = {}
     with progress_bar(replications, label, progress) as bar:

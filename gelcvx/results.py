@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, ndtri
 
-from gelcvx.arrays import Array, as_floats
+from gelcvx.arrays import Array, as_floats, require_count, require_level
 from gelcvx.display import Report, Text
 from gelcvx.inference import sets, tests
 from gelcvx.inference.bias import Bias, second_order_bias
@@ -28,7 +28,6 @@ from gelcvx.moments.system import System
 from gelcvx.outer.constraints import Restrictions, position
 from gelcvx.outer.diagnosis import require_no_new_ties
 from gelcvx.outer.estimation import Estimate
-from gelcvx.parallel import require_count
 from gelcvx.proofs.global_optimum import GlobalCertificate, certify_global
 
 _SET_KINDS = {"lr": "LR", "wald": "Wald", "anderson_rubin": "Anderson–Rubin"}
@@ -207,7 +206,8 @@ class Fit(Report):
 
     def wald_intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Estimate ± z·standard error, for every parameter."""
-        half = ndtri((1 + _level(level)) / 2) * self.std_errors
+        require_level(level)
+        half = ndtri((1 + level) / 2) * self.std_errors
         return pd.DataFrame({"lower": self.params - half, "upper": self.params + half})
 
     def confidence_set(
@@ -232,7 +232,8 @@ class Fit(Report):
         if calibration is not None and kind != "lr":
             raise ValueError("calibration applies to kind='lr' only")
         j = position(name, self._system.names)
-        critical = float(chdtri(self.df + 1 if kind == "anderson_rubin" else 1, 1 - _level(level)))
+        require_level(level)
+        critical = float(chdtri(self.df + 1 if kind == "anderson_rubin" else 1, 1 - level))
         if kind == "wald":
             low, high = self.wald_intervals(level).iloc[j]
             return ConfidenceSet(name, level, "Wald", [(low, high)], critical)
@@ -251,11 +252,12 @@ class Fit(Report):
         self, first: str, second: str, level: float = 0.95, *, points: int = 25
     ) -> ConfidenceRegion:
         """The joint LR region of two parameters, on a `points` × `points` grid that covers it."""
+        require_level(level)
         require_count(points, "points", 2)
         js = position(first, self._system.names), position(second, self._system.names)
         if first == second:
             raise ValueError("a joint region needs two different parameters")
-        critical = float(chdtri(2, 1 - _level(level)))
+        critical = float(chdtri(2, 1 - level))
         return sets.region([self._curve(j) for j in js], level, critical, points)
 
     def profile(self, name: str, values: ArrayLike) -> pd.DataFrame:
@@ -287,9 +289,3 @@ class Fit(Report):
     def _require_ratio(self) -> None:
         if self.estimate.problem.estimator.steps == 1:
             raise ValueError("2SLS has no criterion that is χ²; use a Wald test, or fit 'GMM'")
-
-
-def _level(level: float) -> float:
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-    return level

@@ -8,7 +8,7 @@ from functools import cache, lru_cache, partial
 
 import cvxpy as cp
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, require_positive
 from gelcvx.divergences.convex import Convex, Stated, Term, combine
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, as_divergence, as_divergences
@@ -66,8 +66,7 @@ def penalized(divergence: Divergence | str, strength: float) -> Divergence:
     that, so T stays χ². Its raw weights are a_i plus a slack, and can be negative.
     """
     base = as_divergence(divergence)
-    if not 0 < strength < math.inf:
-        raise ValueError(f"strength must be positive and finite, not {strength}")
+    require_positive(strength, "strength")
     kappa = Fraction(strength)
     # CUE's F(v + 1) is v²/2.
     ridge = Term(CUE.primal_side, kappa / (1 + kappa), shift=Fraction(1))

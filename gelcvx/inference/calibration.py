@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtrc, chdtri
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, require_count
 from gelcvx.divergences.family import EL
 from gelcvx.inference.tests import TestResult, improved, overidentification, restrict
 from gelcvx.inner.solve import solve
@@ -42,6 +42,8 @@ class Bootstrap:
         self, fit: Estimate, theta: Array, null: Constraints | None, kind: str | None = None
     ) -> Array:
         """LR statistics of `null`, or overidentification statistics, where θ is true."""
+        require_count(self.replications, "replications", 1)
+        require_count(self.seed, "seed", 0)
         rows = fit.problem.system.unadjusted
         tilt = solve(rows.at(rows.point(theta)).UT.T, EL, frequency_weights=rows.mass)
         if tilt.status != "optimal":

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from flint import arb, fmpq, fmpq_mat
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, require_positive
 from gelcvx.checker.constraints import inside
 from gelcvx.checker.document import accepts, save_claim
 from gelcvx.display import Report, block
@@ -203,9 +202,8 @@ def enclose(
 def enclose_instance(
     instance: Instance, divergence: Divergence, tolerance: float = 1e-20, budget: float = 60.0
 ) -> Enclosure:
-    for name, value in (("tolerance", tolerance), ("budget", budget)):
-        if not (isinstance(value, Real) and value > 0):
-            raise ValueError(f"{name} must be a positive number, not {value!r}")
+    require_positive(tolerance, "tolerance", allow_inf=True)
+    require_positive(budget, "budget", allow_inf=True)
     deadline, pair = time.monotonic() + budget, Pair.of(divergence)
     equations = Equations(instance.X, instance.counts, _target(instance))
     solution = solve_instance(instance, divergence, Method())

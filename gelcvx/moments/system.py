@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from gelcvx.arrays import Array, Index
+from gelcvx.arrays import Array, Index, require_positive
 from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Moments, times
 from gelcvx.moments.exact_rows import independent_rows, lone_rows, tied_rows
@@ -84,8 +84,7 @@ class System:
             raise ValueError("this model is adjusted already")
         if level is None:
             level = max(1.0, np.log(self.moments.mass.sum()) / 2)
-        if not 0 < level < np.inf:
-            raise ValueError(f"level must be positive and finite, not {level}")
+        require_positive(level, "level")
         return replace(self, adjustment=float(level))
 
     def require_enough_rows(self) -> None:

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, chdtri
 
-from gelcvx.arrays import as_floats
-from gelcvx.parallel import require_count
+from gelcvx.arrays import as_floats, require_count
 from gelcvx.plots.style import GUIDE, as_axes, finish
 from gelcvx.studies.study import Study
 

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 import pandas as pd
 
+from gelcvx.arrays import require_positive
 from gelcvx.display import Report, block
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.outer.estimation import Estimate
@@ -68,7 +69,9 @@ def certify_global(
     budget: float,
     progress: bool | None,
 ) -> GlobalCertificate[Fit]:
-    _require_certifiable(estimate, tolerance, budget)
+    _require_certifiable(estimate)
+    require_positive(tolerance, "tolerance")
+    require_positive(budget, "budget")
     problem, best, started = estimate.problem, estimate, time.monotonic()
     to_T, lower, cells, stopped = 2 * problem.moments.factor, 0.0, 0, None
     plans = _plans(best)
@@ -116,11 +119,9 @@ def _plans(estimate: Estimate) -> list[int]:
     return [weak for weak in sizes if 2 ** (weak - 1) * moments.n <= _MOST_VALUES or weak <= 3]
 
 
-def _require_certifiable(estimate: Estimate, tolerance: float, budget: float) -> None:
+def _require_certifiable(estimate: Estimate) -> None:
     problem = estimate.problem
     if problem.moments.projective is None or problem.constraints.functions:
         raise ValueError("a global certificate needs linear IV, with linear restrictions if any")
     if not problem.estimator.is_gel:
         raise ValueError(f"a global certificate is for GEL, not for {problem.estimator.name}")
-    if not (0 < tolerance < np.inf and 0 < budget < np.inf):
-        raise ValueError(f"tolerance and budget must be positive, not {tolerance} and {budget}")

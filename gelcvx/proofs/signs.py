@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gelcvx.arrays import Array, as_matrix, column_names, require_finite
+from gelcvx.arrays import Array, iv_matrices
 from gelcvx.inner.scaling import Basis, find_basis
 from gelcvx.inner.separation import Witness, hull_witness
 
@@ -24,16 +24,8 @@ class LinearIV:
 
     @classmethod
     def of(cls, y: ArrayLike, D: ArrayLike, W: ArrayLike) -> "LinearIV":
-        matrices, names = [], []
-        for values, argument in ((y, "y"), (D, "D"), (W, "W")):
-            matrices.append(matrix := as_matrix(values, argument).copy())
-            names.append(column_names(values, matrix.shape[1], argument))
-            require_finite(matrix, argument, names[-1])
-            if len(matrix) != len(matrices[0]):
-                raise ValueError(f"{argument} has {len(matrix)} rows, but y has {len(matrices[0])}")
-        if matrices[0].shape[1] != 1:
-            raise ValueError(f"y must be one column, not {matrices[0].shape[1]}")
-        return cls(matrices[0][:, 0], matrices[1], matrices[2], names[0][0], names[1], names[2])
+        (y, (response,)), (D, parameters), (W, instruments) = iv_matrices(y, D, W)
+        return cls(y[:, 0].copy(), D.copy(), W.copy(), response, parameters, instruments)
 
     @cached_property
     def basis(self) -> Basis:

@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, require_between, require_count
 from gelcvx.model import IVModel, Model, MomentModel
-from gelcvx.parallel import require_count
 
 __all__ = [
     "Design",
@@ -43,11 +42,6 @@ def _design(
     return Design(f"{name}({given})", partial(draw, **settings), (truth,))
 
 
-def _require_between(value: float, argument: str, low: float, high: float) -> None:
-    if not low < value < high:
-        raise ValueError(f"{argument} must be between {low:g} and {high:g}, not {value!r}")
-
-
 def linear_iv(
     instruments: int = 3,
     *,
@@ -78,8 +72,8 @@ def linear_iv(
     for argument, value in (("strength", strength), ("concentration", concentration)):
         if value is not None and not 0 <= value < math.inf:
             raise ValueError(f"{argument} must be finite and not negative, not {value!r}")
-    _require_between(endogeneity, "endogeneity", -1, 1)
-    _require_between(skewness, "skewness", -20, 20)
+    require_between(endogeneity, "endogeneity", -1, 1)
+    require_between(skewness, "skewness", -20, 20)
     return _design(
         "linear_iv", _linear_iv, 1.0, instruments=instruments, strength=strength,
         concentration=concentration, endogeneity=endogeneity, skewness=skewness,
@@ -129,7 +123,7 @@ def hall_horowitz(moments: int = 2, *, sd: float = 0.4) -> Design:
     `moments` − 2 further independent N(0, sd²) variables. The search starts at the truth.
     """
     require_count(moments, "moments", 2)
-    _require_between(sd, "sd", 0, 3)
+    require_between(sd, "sd", 0, 3)
     return _design("hall_horowitz", _hall_horowitz, 3.0, moments=moments, sd=sd)
 
 
@@ -151,7 +145,7 @@ def misspecified(sd: float = 0.8) -> Design:
     No θ meets both unless `sd` is 1. The `truth` is the centre of symmetry, 0. Where a
     sample's variance is below 1/2, GMM's first step has two equal minima.
     """
-    _require_between(sd, "sd", 0, math.inf)
+    require_between(sd, "sd", 0, math.inf)
     return _design("misspecified", _misspecified, 0.0, sd=sd)
 
 

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gelcvx.arrays import require_count
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.files import PathLike
 from gelcvx.model import Model
 from gelcvx.outer.constraints import as_theta
 from gelcvx.outer.estimation import EstimationError, as_estimator
-from gelcvx.parallel import Key, progress_bar, require_count, run_batches, stream
+from gelcvx.parallel import Key, progress_bar, run_batches, stream
 from gelcvx.studies.designs import Design
 from gelcvx.studies.identity import describe, difference
 from gelcvx.studies.replication import DesignFunction, Recipe, Replication, draw

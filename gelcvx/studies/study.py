@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, ndtri
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, require_level
 from gelcvx.display import Report, block
 
 Row = tuple[Any, ...]
@@ -100,8 +100,7 @@ class Study(Report):
         and `lr_size` that of the joint LR test of the true θ, both nominally 1 − `level`.
         `coverage` is that of each parameter's Wald or LR interval.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+        require_level(level)
         keys, truth = ["n", "estimator", "parameter"], self.settings["truth"]
         rows = [
             (*key, *_measure(part, truth[key[2]], level, self.settings["intervals"]))
