@@ -11,6 +11,11 @@ def cell(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
+def assignments(pairs: Iterable[tuple[object, float]]) -> str:
+    """Named values on one line, as in "a = 1, b = 2.5"."""
+    return ", ".join(f"{name} = {x:.6g}" for name, x in pairs)
+
+
 def block(title: str, rows: Iterable[tuple[str, object]]) -> str:
     """A title over aligned label and value lines."""
     rows = list(rows)

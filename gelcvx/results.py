@@ -16,7 +16,7 @@ from gelcvx.display import Report, Text
 from gelcvx.inference import sets, tests
 from gelcvx.inference.bias import Bias, second_order_bias
 from gelcvx.inference.calibration import Bootstrap, as_bootstrap
-from gelcvx.inference.covariance import covariance_root
+from gelcvx.inference.covariance import covariance_root, standard_errors
 from gelcvx.inference.first_stage import first_stage
 from gelcvx.inference.sets import ConfidenceRegion, ConfidenceSet
 from gelcvx.inference.summary import summarize
@@ -72,8 +72,7 @@ class Fit(Report):
 
     @property
     def std_errors(self) -> pd.Series:
-        errors = np.hypot.reduce(self.covariance_root, axis=1, initial=0.0)
-        errors[self.estimate.problem.constraints.fixed] = 0.0
+        errors = standard_errors(self.estimate, self.covariance_root)
         return pd.Series(errors, self._index, name="std. error")
 
     @property

@@ -14,7 +14,7 @@ from gelcvx.cli.console import Exit, finish, needs_extra, writing
 from gelcvx.cli.inputs import composed, estimate, member, read_model, read_moments
 from gelcvx.cli.options import COMPARISONS, SearchFlags
 from gelcvx.cli.records import duality_record, fit_record, hull_record, optimum_record
-from gelcvx.display import block
+from gelcvx.display import assignments, block
 from gelcvx.files import atomic_write
 from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.enclosure import Enclosure
@@ -82,7 +82,7 @@ def _check(
     result = check(U, divergence, normalize=normalize, frequency_weights=counts, **settings)
     rows = [("moments", ", ".join(U.columns))]
     if theta is not None:
-        rows.append(("θ", ", ".join(f"{name} = {x:.6g}" for name, x in theta.items())))
+        rows.append(("θ", assignments(theta.items())))
     about = block(f"U is {len(U)} × {U.shape[1]}", rows)
     return result, [about], {"theta": theta, "rows": len(U), "moments": list(U.columns)}
 

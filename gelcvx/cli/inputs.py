@@ -15,6 +15,7 @@ from gelcvx.cli.console import Exit, finish
 from gelcvx.cli.options import ReadingFlags, SamplingFlags, SearchFlags
 from gelcvx.cli.reading import Table, read_table
 from gelcvx.cli.records import hull_record
+from gelcvx.display import assignments
 from gelcvx.model import Model
 from gelcvx.outer.constraints import as_theta
 from gelcvx.results import Fit
@@ -62,7 +63,7 @@ def estimate(model: Model, divergence: str | float, search: SearchFlags, as_json
         assert error.certificate is not None and error.theta is not None
         theta = dict(zip(model.names, error.theta.tolist(), strict=True))
         reason = "No feasible θ was found. Try --adjusted, or --divergence CUE."
-        miss = "The nearest miss is " + ", ".join(f"{k} = {x:.6g}" for k, x in theta.items())
+        miss = f"The nearest miss is {assignments(theta.items())}"
         record = {"reason": reason, "theta": theta, "hull": hull_record(error.certificate)}
         finish(Exit.INFEASIBLE, [f"{reason}\n{miss}.", error.certificate], record, as_json)
     except gc.EstimationError as error:

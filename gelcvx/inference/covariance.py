@@ -44,6 +44,13 @@ def covariance_root(estimate: Estimate, kind: str) -> Array:
     return _sandwich(criterion, ThetaSpace(moments, problem.constraints, theta), theta)
 
 
+def standard_errors(estimate: Estimate, root: Array) -> Array:
+    """The lengths of the rows of S, and exactly 0 for a parameter that is fixed."""
+    errors = np.hypot.reduce(root, axis=1, initial=0.0)
+    errors[estimate.problem.constraints.fixed] = 0.0
+    return errors
+
+
 def _require_continuous(estimate: Estimate, root: Array) -> None:
     """Derivatives miss a jump, and the search would stop on any smooth piece between two."""
     theta, c = estimate.theta, estimate.problem.constraints

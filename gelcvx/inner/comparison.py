@@ -45,8 +45,6 @@ def describe(
 def compare_divergences(
     U: ArrayLike,
     divergences: Iterable[Divergence | str] = MEMBERS,
-    *,
-    frequency_weights: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """A table with one row for each divergence.
 
@@ -65,5 +63,5 @@ def compare_divergences(
     A quantity that does not exist, such as π outside the hull, is NaN.
     """
     members = as_divergences(divergences)
-    rows = [describe(U, member, frequency_weights) for member in members]
+    rows = [describe(U, member) for member in members]
     return pd.DataFrame(rows, index=pd.Index([d.name for d in members], name="divergence"))

@@ -80,10 +80,6 @@ class Pair:
     def weight_ends(self) -> tuple[End, End]:
         return _ends(self.F)
 
-    @cached_property
-    def v_ends(self) -> tuple[End, End]:
-        return _ends(self.G)
-
     def bounds(
         self, v: list[fmpq], omega: list[fmpq], bits: int
     ) -> tuple[list[arb], list[arb], list[fmpq]]:

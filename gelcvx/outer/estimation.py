@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gelcvx.arrays import Array
+from gelcvx.display import assignments
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, EL, ET, HELLINGER, as_divergence
 from gelcvx.inner.hull import HullCertificate, certify
@@ -199,8 +200,7 @@ class Estimate:
             )
 
     def _spell(self, theta: Array) -> str:
-        names = self.problem.system.names
-        return ", ".join(f"{name} = {x:.6g}" for name, x in zip(names, theta, strict=True))
+        return assignments(zip(self.problem.system.names, theta, strict=True))
 
     def _infeasible(self) -> EstimationError:
         system = self.problem.system

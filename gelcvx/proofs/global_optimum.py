@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gelcvx.arrays import require_positive
-from gelcvx.display import Report, block
+from gelcvx.display import Report, assignments, block
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.outer.estimation import Estimate
 from gelcvx.outer.spaces import Sphere
@@ -57,7 +57,7 @@ class GlobalCertificate(Report, Generic[Fit]):
         if self.stopped:
             rows.append(("stopped", self.stopped))
         if self.improved:
-            rows.append(("better θ", ", ".join(f"{k} = {x:.6g}" for k, x in self.params.items())))
+            rows.append(("better θ", assignments(self.params.items())))
         verdict = "is NOT" if self.improved else "is" if self.certified else "is not proved to be"
         return block(f"The fit {verdict} the global optimum (tolerance {self.tolerance:g})", rows)
 

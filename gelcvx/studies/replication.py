@@ -10,6 +10,7 @@ import numpy as np
 from gelcvx.arrays import Array
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import EL
+from gelcvx.inference.covariance import standard_errors
 from gelcvx.inner.solution import Status
 from gelcvx.inner.solve import solve
 from gelcvx.model import Model
@@ -73,8 +74,7 @@ class Replication:
         if problem.system.names != self.names:
             raise ValueError(f"the fit's parameters are {problem.system.names}, not {self.names}")
         # A Series for each of these would cost a tenth of a small fit.
-        errors = np.hypot.reduce(fit.covariance_root, axis=1, initial=0.0)
-        errors[problem.constraints.fixed] = 0.0
+        errors = standard_errors(fit.estimate, fit.covariance_root)
         has_ratio = problem.estimator.steps != 1
         at_truth = _statistic_at(fit, self.truth) if has_ratio else nan
         ratios = [
