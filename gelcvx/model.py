@@ -27,13 +27,14 @@ from gelcvx.inner.hull import HullCertificate, check_hull
 from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import Method, solve
 from gelcvx.moments.formula import build_matrices
-from gelcvx.moments.frames import as_frame, column
+from gelcvx.moments.frames import as_frame, column, require_aligned
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.system import System, function_system, linear_system
 from gelcvx.moments.user import UserFunction, mean_function
 from gelcvx.outer.constraints import Bounds, Constraints, Restrictions, as_box, as_theta
 from gelcvx.outer.diagnosis import require_no_new_ties
-from gelcvx.outer.estimation import as_estimator, estimate, pose, with_automatic_bandwidth
+from gelcvx.outer.estimators import as_estimator
+from gelcvx.outer.fitting import estimate, pose, with_automatic_bandwidth
 from gelcvx.proofs.feasible_set import FeasibleSet, feasible_set
 from gelcvx.proofs.regions import Region, check_region
 from gelcvx.results import Fit
@@ -218,7 +219,7 @@ class IVModel(Model):
 
     def __init__(self, y: ArrayLike, D: ArrayLike, W: ArrayLike, **sampling: Any) -> None:
         (response, _), (regressors, names), (instruments, instrument_names) = iv_matrices(y, D, W)
-        _require_aligned({"y": y, "D": D, "W": W, **sampling})
+        require_aligned({"y": y, "D": D, "W": W, **sampling})
         design = Sampling.of(np.ones(len(response), dtype=bool), **sampling)
         self._adopt(
             linear_system(response[:, 0], regressors, instruments, names, instrument_names, design)
@@ -232,7 +233,7 @@ class IVModel(Model):
         Rows with a missing value in any variable are dropped, and the summary counts them.
         A formula runs Python, so never build one from text that you do not trust.
         """
-        _require_aligned({"data": data, **sampling})
+        require_aligned({"data": data, **sampling})
         frame = as_frame(data)
         if frame.empty:
             raise ValueError(f"data is empty: its shape is {frame.shape}")
@@ -305,7 +306,7 @@ class MomentModel(Model):
         if not names:
             raise ValueError("start is empty; solve() handles moments with no parameter")
         theta = as_theta(start, names, "start")
-        _require_aligned({"data": data, **sampling})
+        require_aligned({"data": data, **sampling})
         user = UserFunction.of(function, jacobian, data, theta)
         if any(isinstance(sampling.get(key), str) for key in _PER_ROW):
             sampling = _resolve(sampling, as_frame(data))
@@ -321,7 +322,7 @@ class MomentModel(Model):
         probabilities are then calibration weights. To calibrate on every column, call
         ``MomentModel.mean(data).solve(targets, divergence, normalize=True)``.
         """
-        _require_aligned({"data": data, **sampling})
+        require_aligned({"data": data, **sampling})
         values = np.array(as_matrix(data, "data"))
         columns = column_names(data, values.shape[1], "mean")
         require_finite(values, "data", columns, allow_nan=True)
@@ -337,16 +338,3 @@ def _resolve(sampling: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
         key: column(frame, value) if key in _PER_ROW and isinstance(value, str) else value
         for key, value in sampling.items()
     }
-
-
-def _require_aligned(arguments: Mapping[str, Any]) -> None:
-    """Rows are matched by position, so pandas objects must agree on their order."""
-    labelled = [
-        (k, v.index) for k, v in arguments.items() if isinstance(v, pd.Series | pd.DataFrame)
-    ]
-    for key, index in labelled[1:]:
-        if len(index) == len(labelled[0][1]) and not index.equals(labelled[0][1]):
-            raise ValueError(
-                f"{labelled[0][0]} and {key} have different indexes; align them, or pass arrays "
-                "to match the rows by position"
-            )

@@ -18,7 +18,8 @@ from gelcvx.arrays import Array
 from gelcvx.display import Report
 from gelcvx.inference.covariance import free_steps
 from gelcvx.moments.base import Local
-from gelcvx.outer.estimation import Estimate, Estimator
+from gelcvx.outer.estimation import Estimate
+from gelcvx.outer.estimators import Estimator
 
 SOURCES = ("own", "jacobian", "weighting", "first_step")
 

@@ -15,7 +15,8 @@ from gelcvx.divergences.family import EL
 from gelcvx.inference.tests import TestResult, improved, overidentification, restrict
 from gelcvx.inner.solve import solve
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.estimation import Estimate, EstimationError, Problem, estimate
+from gelcvx.outer.estimation import Estimate, EstimationError, Problem
+from gelcvx.outer.fitting import estimate
 from gelcvx.parallel import replicate
 
 

@@ -10,7 +10,8 @@ from gelcvx.arrays import Array
 from gelcvx.display import Report, block
 from gelcvx.inference.covariance import free_steps
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.estimation import Estimate, EstimationError, variance
+from gelcvx.outer.estimation import Estimate, EstimationError
+from gelcvx.outer.fitting import variance
 
 #: Two values of T closer than this are the same, allowing for a conic solver's error.
 SLACK = 1e-6

@@ -4,62 +4,33 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from flint import arb, fmpq, fmpq_mat
+from flint import fmpq, fmpq_mat
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import Array, require_positive
-from gelcvx.checker.constraints import inside
+from gelcvx.arrays import require_positive
 from gelcvx.checker.document import accepts, save_claim
 from gelcvx.display import Report, block
-from gelcvx.divergences import balls
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
 from gelcvx.divergences.symbolic import Number
 from gelcvx.files import PathLike
-from gelcvx.inner.first_pass import first_pass
+from gelcvx.inner.bounds import BITS, ProvedBounds, from_floats, refined, rounded
 from gelcvx.inner.hull import HullCertificate, Position, certify, constraint_claim
 from gelcvx.inner.instance import Instance
-from gelcvx.inner.pair import Pair, clip, margin
+from gelcvx.inner.pair import Pair
 from gelcvx.inner.rational import (
-    independent_columns,
-    on_grid,
-    to_column,
     to_fractions,
     to_matrix,
-    to_rational,
     to_text,
 )
-from gelcvx.inner.refinement import Equations, Newton, pulled_inside
-from gelcvx.inner.solution import Solution, Status
+from gelcvx.inner.refinement import Equations
 from gelcvx.inner.solve import Method, solve_instance
-
-_BITS = (128, 256, 512, 1024, 2048, 4096)
-
-
-@dataclass(frozen=True)
-class _Bounds:
-    """A dual point on the columns of X and a primal point, with the bounds that they give."""
-
-    lower: Number
-    upper: Number
-    lam: list[fmpq]
-    omega: Iterable[fmpq]
-    maximisers: list[fmpq]
-    bits: int
-
-    @property
-    def width(self) -> float:
-        if self.lower == self.upper:
-            return 0.0
-        finite = isinstance(self.lower, Fraction) and isinstance(self.upper, Fraction)
-        return _rounded(self.upper - self.lower, 1) if finite else math.inf
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,7 +49,7 @@ class Enclosure(Report):
     divergence: Divergence
     certificate: HullCertificate | None
     instance: Instance = field(repr=False)
-    _bounds: _Bounds = field(repr=False)
+    _bounds: ProvedBounds = field(repr=False)
 
     @property
     def exact_lower(self) -> Number:
@@ -93,12 +64,12 @@ class Enclosure(Report):
     @property
     def lower(self) -> float:
         """The lower bound, rounded down."""
-        return _rounded(self.exact_lower, -1)
+        return rounded(self.exact_lower, -1)
 
     @property
     def upper(self) -> float:
         """The upper bound, rounded up."""
-        return _rounded(self.exact_upper, 1)
+        return rounded(self.exact_upper, 1)
 
     @property
     def width(self) -> float:
@@ -208,7 +179,7 @@ def enclose_instance(
     equations = Equations(instance.X, instance.counts, _target(instance))
     solution = solve_instance(instance, divergence, Method())
     start = np.r_[[solution.mu] * instance.normalize, solution.multipliers][instance.columns]
-    best = _from_floats(equations, pair, solution, start)
+    best = from_floats(equations, pair, solution, start)
     if best is not None and best.width <= tolerance:
         return Enclosure(Position.INTERIOR, None, divergence, None, instance, best)
 
@@ -216,10 +187,10 @@ def enclose_instance(
     if certificate is None or certificate.weight_domain != pair.F.domain:
         certificate = certify(instance, pair.F.domain)
     if reason := _why_infinite(instance, certificate, pair):
-        best = _Bounds(math.inf, math.inf, [fmpq(0)] * len(start), [], [], _BITS[0])
+        best = ProvedBounds(math.inf, math.inf, [fmpq(0)] * len(start), [], [], BITS[0])
         return Enclosure(certificate.position, reason, divergence, certificate, instance, best)
-    reason = f"{_BITS[-1]} bits were not enough; G or F may have a kink or a blunt end"
-    for found in _refined(equations, pair, certificate, start, deadline):
+    reason = f"{BITS[-1]} bits were not enough; G or F may have a kink or a blunt end"
+    for found in refined(equations, pair, certificate, start, deadline):
         if best is None or (found.width, -found.lower) < (best.width, -best.lower):
             best = found
         if best.width <= tolerance:
@@ -231,7 +202,7 @@ def enclose_instance(
         else:
             continue
         break
-    assert best is not None  # _refined always yields
+    assert best is not None  # refined always yields
     return Enclosure(certificate.position, reason, divergence, certificate, instance, best)
 
 
@@ -240,32 +211,6 @@ def _target(instance: Instance) -> fmpq_mat:
     if instance.normalize:  # a sum of floats would round beyond 2^53
         target[0, 0] = sum(map(int, instance.counts.tolist()))
     return target
-
-
-def _from_floats(
-    equations: Equations, pair: Pair, solution: Solution, lam: Array
-) -> _Bounds | None:
-    """The gap is of second order in the errors of λ and ω, so floats usually suffice."""
-    if solution.status is not Status.OPTIMAL or not np.isfinite(
-        lam.sum() + solution.raw_weights.sum()
-    ):
-        return None
-    with np.errstate(all="ignore"):
-        curvature = pair.G.jet(equations.X @ lam)[2]
-    bits, exact_lam = _BITS[0], to_matrix(lam).entries()
-    if pair.gamma is not None and equations.counts.max() == 1:
-        with balls.precision(bits):
-            if (sums := first_pass(equations, pair, lam, solution.raw_weights, curvature)) is None:
-                return None
-            lower, upper = _end(sums[0], -1, bits), _end(sums[1], 1, bits)
-        return _Bounds(lower, upper, exact_lam, sums[2], [], bits) if lower > -math.inf else None
-    omega = clip(to_matrix(solution.raw_weights).entries(), pair.weight_ends, margin(bits))
-    exact = equations.corrected(omega, curvature)
-    if exact is None or not all(inside(w, *pair.weight_ends) for w in (min(exact), max(exact))):
-        return None
-    with balls.precision(bits * (1 if pair.defining is None else 3)):
-        found = _evaluate(equations, pair, exact_lam, exact, bits)
-    return found if found.lower > -math.inf else None
 
 
 def _why_infinite(instance: Instance, certificate: HullCertificate, pair: Pair) -> str | None:
@@ -278,80 +223,3 @@ def _why_infinite(instance: Instance, certificate: HullCertificate, pair: Pair) 
         if end in pinned and cost == math.inf:
             return f"some weights must be {float(end):g}, where F is infinite"
     return None
-
-
-def _refined(
-    equations: Equations, pair: Pair, certificate: HullCertificate, start: Array, deadline: float
-) -> Iterator[_Bounds]:
-    """Bounds at ever higher precision. Off the interior, Newton's steps work on the face."""
-    (n, m), ends = equations.X.shape, pair.weight_ends
-    anchor, ray = _anchor_and_ray(equations, certificate)
-    face = [i for i in range(n) if inside(anchor[i], *ends)]
-    pinned = [fmpq(0) if inside(w, *ends) else w for w in anchor]
-    rows = to_matrix(equations.X[face])
-    columns = independent_columns(rows.transpose() * rows)
-    rest = equations.shortfall(pinned)
-    on_face = Equations(
-        equations.X[np.ix_(face, columns)],
-        equations.counts[face],
-        to_column([rest[j, 0] for j in columns]),
-    )
-    lam = to_matrix(np.nan_to_num(start[columns], posinf=0, neginf=0)).entries()
-    for bits in _BITS:
-        omega, whole = list(anchor), [x * (1 << bits) for x in ray]
-        with balls.precision(3 * bits):
-            if face:
-                lam, near, curvature = Newton(on_face, pair, bits, deadline).run(lam)
-                safe = [anchor[i] for i in face]
-                exact = on_face.corrected(clip(near, ends, margin(bits)), curvature) or safe
-                for i, w in zip(face, pulled_inside(exact, safe, ends), strict=True):
-                    omega[i] = w
-                for j, x in zip(columns, lam, strict=True):
-                    whole[j] += x
-            found = _evaluate(equations, pair, whole, omega, bits)
-            if found.lower == -math.inf:  # λ = 0 always gives a bound
-                found = _evaluate(equations, pair, [fmpq(0)] * m, omega, bits)
-        yield found
-
-
-def _anchor_and_ray(
-    equations: Equations, certificate: HullCertificate
-) -> tuple[list[fmpq], list[fmpq]]:
-    """Feasible weights, and a λ along which the dual tends to the cost of the pinned rows."""
-    anchor = [to_rational(w) for w in certificate.raw_weights] or [fmpq(0)] * len(equations.X)
-    ray = [to_rational(certificate.multipliers[j]) for j in certificate.instance.columns]
-    if len(ray) < equations.X.shape[1]:  # the certificate left out Σ ω = n, which rescaling meets
-        factor = equations.target[0, 0] / sum(equations.weighted(anchor))
-        anchor, ray = [factor * w for w in anchor], [fmpq(0), *ray]
-    if any(ray):
-        least = min(abs(v) for v in (equations.rows * to_column(ray)).entries() if v)
-        ray = [x * fmpq(2) ** (least.q.bit_length() - least.p.bit_length()) for x in ray]
-    return anchor, ray
-
-
-def _evaluate(
-    equations: Equations, pair: Pair, lam: list[fmpq], omega: list[fmpq], bits: int
-) -> _Bounds:
-    column = to_column(lam)
-    G, F, maximisers = pair.bounds((equations.rows * column).entries(), omega, bits)
-    dual = (column.transpose() * equations.target)[0, 0] - sum(equations.weighted(G), arb(0))
-    primal = sum(equations.weighted(F), arb(0))
-    return _Bounds(_end(dual, -1, bits), _end(primal, 1, bits), lam, omega, maximisers, bits)
-
-
-def _end(x: arb, direction: int, bits: int) -> Number:
-    """An end of a ball, moved outward so that the checker's own rounding stays inside it."""
-    if not (x.is_finite() and abs(x) < arb(2) ** _BITS[-1]):
-        return direction * math.inf
-    end = on_grid(x.upper() if direction > 0 else x.lower(), bits)
-    return to_fractions([end + fmpq(2 * direction, 1 << bits)])[0]
-
-
-def _rounded(x: Number, direction: int) -> float:
-    """The nearest float under (−1) or over (+1) x."""
-    if isinstance(x, float):
-        return x
-    largest = Fraction(np.finfo(float).max)
-    near = float(max(-largest, min(x, largest)))
-    wrong_side = near < x if direction > 0 else near > x
-    return math.nextafter(near, direction * math.inf) if wrong_side else near

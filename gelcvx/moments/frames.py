@@ -129,3 +129,16 @@ def row_label(among_complete: Any, complete: NDArray[np.bool_], index: pd.Index)
     row = int(np.flatnonzero(complete)[among_complete])
     label = index[row : row + 1].tolist()[0]
     return f"row {row}" + f" (index {label!r})" * (repr(label) != repr(row))
+
+
+def require_aligned(arguments: Mapping[str, Any]) -> None:
+    """Rows are matched by position, so pandas objects must agree on their order."""
+    labelled = [
+        (k, v.index) for k, v in arguments.items() if isinstance(v, pd.Series | pd.DataFrame)
+    ]
+    for key, index in labelled[1:]:
+        if len(index) == len(labelled[0][1]) and not index.equals(labelled[0][1]):
+            raise ValueError(
+                f"{labelled[0][0]} and {key} have different indexes; align them, or pass arrays "
+                "to match the rows by position"
+            )
