@@ -90,6 +90,18 @@ SETTLED = {
         {"thousands": "."},
     ),
     "title": (lines("Wages", "", HEADER, *LINES), {}, "--skip-rows 2", {"skip_rows": 2}),
+    "title and semicolons": (
+        lines("Wages", "") + CSV.replace(",", ";"),
+        {},
+        '--sep ";"',
+        {"sep": ";", "skip_rows": 2},
+    ),
+    "title, semicolons and decimal commas": (
+        lines("Wages", "") + EUROPEAN,
+        {},
+        '--sep ";"',
+        {"sep": ";", "skip_rows": 2, "decimal": ","},
+    ),
     "wide title": (lines("Wages,,,,,,", HEADER, *LINES), {}, "--skip-rows 1", {"skip_rows": 1}),
     "units": (lines(HEADER, "log" + ",y" * 6, *LINES), {}, "--drop-row 2", {"drop_row": (2,)}),
     "source": (CSV + "Source: PSID\n", {}, "--drop-row 42", {"drop_row": (42,)}),

@@ -290,7 +290,8 @@ def _separator_hint(top: Grid) -> str:
     """Name a mark that seems to part the fields. Only the user's flag makes it so."""
     lines = [row[0] for row in top if len(row) == 1 and isinstance(row[0], str)]
     for mark, word in ((";", '";"'), ("\t", "tab"), ("|", '"|"'), (",", '","')):
-        if lines and mark in lines[0]:
+        # A title can stand above the header. A comma further down may be a decimal one.
+        if any(mark in line for line in (lines[:1] if mark == "," else lines)):
             skip = " --skip-rows 1" * lines[0].startswith("sep=")
             return f" If {mark!r} parts the fields, give --sep {word}{skip}."
     several = len(lines) > 2 and all(len(line.split()) > 1 for line in lines)
