@@ -176,20 +176,23 @@ class Model(Report):
         thetas: ArrayLike | None = None,
         bounds: Bounds | None = None,
         solver: str = "CLARABEL",
-        budget: float = 30.0,
+        budget: float | None = None,
     ) -> TheoremReport:
         """Fit by the primal and by the dual, and compare the estimates and the two profiles.
 
         `thetas` is the grid for the profiles; by default it surrounds θ̂. The theorem is about
-        global minima, so linear IV also gets `certify_global`, with `budget` seconds.
+        global minima, so linear IV also gets `certify_global`, and `budget` is its seconds.
         """
+        limit: dict[str, Any] = {} if budget is None else {"budget": budget}
+        if limit and self.system.iv is None:
+            raise ValueError("budget is for the global certificate, which needs linear IV")
         member, methods = as_divergence(divergence), ("primal", "dual")
         primal, dual = (self.fit(member, method=m, solver=solver, bounds=bounds) for m in methods)
         grid = default_grid(dual) if thetas is None else thetas
         tables = {m: self.profile(grid, member, method=m, solver=solver) for m in methods}
         columns = [table.iloc[:, -2:].add_suffix(f" {m}") for m, table in tables.items()]
         profiles = pd.concat([tables["dual"].iloc[:, :-2], *columns], axis=1)
-        proof = None if self.system.iv is None else dual.certify_global(budget=budget)
+        proof = None if self.system.iv is None else dual.certify_global(**limit)
         return TheoremReport(primal, dual, profiles, dual.check_duality(solver=solver), proof)
 
     def adjusted(self, level: float | None = None) -> Self:

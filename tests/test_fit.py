@@ -274,6 +274,11 @@ def test_theorem_1_for_the_estimator(case):
     assert "θ̂_MD" in str(report)
 
 
+def test_a_budget_that_no_certificate_would_use_is_refused():
+    with pytest.raises(ValueError, match="budget"):
+        model("euler").check_theorem(budget=5)
+
+
 @pytest.mark.parametrize("seed", [9, 55, 59])
 def test_a_general_model_comes_back_from_a_descent_that_runs_away(seed):
     y, D, W = iv_sample(seed, n=100, excluded=10, strength=5)
