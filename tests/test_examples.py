@@ -75,3 +75,12 @@ def test_rejection_rates():
 def test_other_packages():
     table = run("other_packages")
     assert table["gelcvx"].tolist() == pytest.approx(table["other"].tolist(), rel=1e-4)
+
+
+def test_new_divergence():
+    assert run("new_divergence") == 0
+
+
+def test_every_example_is_run():
+    source = Path(__file__).read_text("utf-8")
+    assert [p.name for p in EXAMPLES.glob("*.py") if f'run("{p.stem}"' not in source] == []
