@@ -1,6 +1,6 @@
 """The text and notebook forms that all results share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html import escape
 
 
@@ -14,6 +14,11 @@ def cell(value: object) -> str:
 def assignments(pairs: Iterable[tuple[object, float]]) -> str:
     """Named values on one line, as in "a = 1, b = 2.5"."""
     return ", ".join(f"{name} = {x:.6g}" for name, x in pairs)
+
+
+def abridged(items: Sequence[object], most: int) -> str:
+    """The first `most` items on one line, and an ellipsis if there are more."""
+    return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)
 
 
 def block(title: str, rows: Iterable[tuple[str, object]]) -> str:

@@ -79,9 +79,7 @@ class Enclosure(Report):
     @cached_property
     def multipliers(self) -> tuple[Fraction, ...]:
         """The exact λ behind the lower bound, after μ if `normalize`; 0 for a dropped moment."""
-        lam = dict(zip(self.instance.columns, to_fractions(self._bounds.lam), strict=True))
-        count = self.instance.normalize + len(self.instance.names)
-        return tuple(lam.get(j, Fraction(0)) for j in range(count))
+        return self.instance.on_all_columns(to_fractions(self._bounds.lam))
 
     @cached_property
     def raw_weights(self) -> tuple[Fraction, ...]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array
 from gelcvx.checker.document import accepts, save_claim
-from gelcvx.display import Report, Text, block
+from gelcvx.display import Report, Text, abridged, block
 from gelcvx.divergences.convex import Ends
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
@@ -157,7 +157,7 @@ class HullCertificate(Report):
             names = ("1",) * self.instance.normalize + self.instance.names
             rows.append(("λ'U", combination(self.multipliers, names)))
         if self.face:
-            shown = ", ".join(map(str, self.face[:12])) + ", …" * (len(self.face) > 12)
+            shown = abridged(self.face, 12)
             rows.append((f"face ({len(self.face)} rows)", shown))
         if self.dropped:
             rows.append(("redundant moments", ", ".join(self.dropped)))
@@ -210,11 +210,10 @@ def certify(instance: Instance, domain: Ends, hint: Array | None = None) -> Hull
         position = Position.INTERIOR
     else:
         position = Position.BOUNDARY if witness.face or any(omega) else Position.OUTSIDE
-    lam = dict(zip(instance.columns, to_fractions(witness.lam), strict=True))
     return HullCertificate(
         position,
         () if position is Position.OUTSIDE else to_fractions(omega),
-        tuple(lam.get(j, Fraction(0)) for j in range(instance.normalize + len(instance.names))),
+        instance.on_all_columns(to_fractions(witness.lam)),
         tuple(witness.face) if position is Position.BOUNDARY else (),
         domain,
         instance,

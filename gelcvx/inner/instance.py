@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -61,3 +63,8 @@ class Instance:
     def columns(self) -> list[int]:
         """Where the columns of X stand in U, or in (1, U) if `normalize`."""
         return [0] * self.normalize + [j + self.normalize for j in self.basis.kept]
+
+    def on_all_columns(self, lam: Iterable[Fraction]) -> tuple[Fraction, ...]:
+        """An exact λ on the columns of X, with 0 put in for each redundant moment."""
+        given = dict(zip(self.columns, lam, strict=True))
+        return tuple(given.get(j, Fraction(0)) for j in range(self.normalize + len(self.names)))

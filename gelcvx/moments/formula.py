@@ -12,6 +12,7 @@ from formulaic.transforms import TRANSFORMS
 from numpy.typing import NDArray
 
 from gelcvx.arrays import Array
+from gelcvx.display import abridged
 from gelcvx.moments.frames import clean, column, few_levels, is_known, row_label
 from gelcvx.moments.syntax import Parsed, parse
 
@@ -49,7 +50,7 @@ def build_matrices(formula: str, frame: pd.DataFrame, present: NDArray[np.bool_]
         found = _materialize(parsed, rows, n, formula)
     (_, response), (_, names), (_, instruments) = found
     if response != tuple(map(_label, parsed.parts.y)):
-        shown = ", ".join(response[:4]) + ", …" * (len(response) > 4)
+        shown = abridged(response, 4)
         raise ValueError(f"the response must be one numeric column, not {shown}")
     y, D, W = (_spread(matrix, labels, complete, frame.index) for matrix, labels in found)
     return Matrices(y[:, 0], D, W, names, instruments, complete)

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gelcvx.display import abridged
+
 #: A categorical with more levels than this is nearly always a number or an identifier misread.
 MOST_LEVELS = 2000
 _STARTS_AS_NUMBER = re.compile(r"[\s'\"(<>≤≥~≈+\-−–$€£¥]*[.,]?\d")
@@ -64,7 +66,7 @@ def column(frame: pd.DataFrame, name: str) -> pd.Series:
         # A formula splits "log wage" and "log.wage" into words, unless they are in backticks.
         near = [key for key in folded if name.lower() in (key, re.split(r"\W", key)[0])]
         near = sorted(near, key=len) or get_close_matches(name.lower(), folded, n=1)
-        shown = ", ".join(map(repr, list(folded.values())[:12])) + ", …" * (len(folded) > 12)
+        shown = abridged(list(map(repr, folded.values())), 12)
         hint = f"did you mean {folded[near[0]]!r}?" if near else f"the columns are {shown}."
         if near and not near[0].isidentifier():
             hint += " In a formula, such a name goes between backticks."
