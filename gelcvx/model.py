@@ -195,13 +195,13 @@ class Model(Report):
         proof = None if self.system.iv is None else dual.certify_global(**limit)
         return TheoremReport(primal, dual, profiles, dual.check_duality(solver=solver), proof)
 
-    def adjusted(self, level: float | None = None) -> Self:
-        """The model with one more row, −level·Ū, so that every θ is feasible.
+    def adjusted(self, strength: float | None = None) -> Self:
+        """The model with one more row, −strength·Ū, so that every θ is feasible.
 
-        The default level is max(1, log(n)/2), from Chen, Variyath and Abraham (2008).
+        The default strength is max(1, log(n)/2), from Chen, Variyath and Abraham (2008).
         """
         model = copy(self)
-        model.system = self.system.adjusted(level)
+        model.system = self.system.adjusted(strength)
         return model
 
     def __str__(self) -> str:

@@ -13,7 +13,8 @@ import pytest
 import gelcvx as gc
 from gelcvx.checker import verify_file
 from gelcvx.checker.document import accepts
-from gelcvx.proofs.regions import Interval, check_region, feasible_set
+from gelcvx.proofs.feasible_set import Interval, feasible_set
+from gelcvx.proofs.regions import check_region
 from tests.oracles import hull_position
 
 INF = math.inf

@@ -19,7 +19,7 @@ def summarize(
     if system.dropped:
         rows.append(("redundant moments", ", ".join(system.dropped)))
     if system.adjustment is not None:
-        rows.append(("adjustment level", f"{system.adjustment:.4g}"))
+        rows.append(("adjustment", f"{system.adjustment:.4g}"))
     if covariance != "default":
         rows.append(("covariance", covariance))
     for kind in ("J",) if estimator.steps else ("LR", "LM", "J") if df else ():
@@ -37,7 +37,7 @@ def summarize(
     if system.iv is not None and len(strength := first_stage(system)):
         parts.append("First stage\n" + strength.to_string(float_format="{:.4g}".format))
         if strength["F"].min() < 10:
-            notes.append("F is under 10. confidence_set(kind='anderson_rubin') stays valid.")
+            notes.append("F is under 10: prefer an Anderson–Rubin set to these standard errors.")
     return "\n\n".join(parts + ["\n".join(notes)] * bool(notes))
 
 

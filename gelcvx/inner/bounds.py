@@ -11,7 +11,6 @@ import numpy as np
 from flint import arb, fmpq
 
 from gelcvx.arrays import Array
-from gelcvx.checker.constraints import inside
 from gelcvx.divergences import balls
 from gelcvx.divergences.symbolic import Number
 from gelcvx.inner.first_pass import first_pass
@@ -19,6 +18,7 @@ from gelcvx.inner.hull import HullCertificate
 from gelcvx.inner.pair import Pair, clip, margin
 from gelcvx.inner.rational import (
     independent_columns,
+    inside,
     on_grid,
     to_column,
     to_fractions,

@@ -10,10 +10,9 @@ import numpy as np
 from flint import arb, arb_mat, fmpq
 
 from gelcvx.arrays import Array
-from gelcvx.checker.constraints import inside
 from gelcvx.divergences import balls
 from gelcvx.inner.pair import Pair
-from gelcvx.inner.rational import exact_products, to_matrix, to_rational
+from gelcvx.inner.rational import exact_products, inside, to_matrix, to_rational
 from gelcvx.inner.refinement import Equations
 
 _CHUNK = 2048

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from flint import arb, fmpq
 
-from gelcvx.checker.constraints import End, inside
-from gelcvx.checker.functions import conjugate_bounds, values_on
 from gelcvx.divergences import balls
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.symbolic import X, walk
-from gelcvx.inner.rational import on_grid, to_end, to_text
+from gelcvx.inner.rational import End, inside, on_grid, to_end, to_text
 
 
 def _ends(side: Convex) -> tuple[End, End]:
@@ -27,10 +25,31 @@ def _closed_form(side: Convex) -> bool:
 
 
 def _values(side: Convex, xs: list[fmpq]) -> list[arb]:
-    formula, ends = partial(balls.evaluate, side.formulas[0]), _ends(side)
+    """φ at exact points, and NaN beyond its domain."""
+    values, ends = balls.evaluate(side.formulas[0], list(map(arb, xs))), _ends(side)
     if inside(min(xs), *ends) and inside(max(xs), *ends):
-        return formula(list(map(arb, xs)))
-    return values_on(formula, ends, xs)
+        return values
+    pairs = zip(xs, values, strict=True)
+    return [y if inside(x, *ends) or x in ends else arb("nan") for x, y in pairs]
+
+
+def _conjugate_bounds(side: Convex, ys: list[fmpq], xs: list[fmpq], step: fmpq) -> list[arb]:
+    """Upper bounds on sup ψ, for the concave ψ(x) = y·x − φ(x), from its tangents around each x.
+
+    Tangents lie above the chords that the checker uses, so it can confirm these bounds.
+    """
+    (low, high), zero, nan = _ends(side), arb(0), arb("nan")
+    slopes = [balls.evaluate(side.formulas[1], [arb(x + j * step) for x in xs]) for j in (-1, 0, 1)]
+    bounds = []
+    for y, x, level, *phi in zip(ys, xs, _values(side, xs), *slopes, strict=True):
+        before, here, after = (arb(y) - slope for slope in phi)
+        # Unless ψ rises up to x − step, follow its tangent at x to the end; likewise on the right.
+        left = zero if before >= 0 else nan if low is None else here * (low - x)
+        right = zero if after <= 0 else nan if high is None else here * (high - x)
+        rises = [zero, before * step, -after * step, left, right]
+        finite = all(rise.is_finite() for rise in rises)
+        bounds.append(arb(y * x) - level + max(r.upper() for r in rises) if finite else nan)
+    return bounds
 
 
 def margin(bits: int) -> fmpq:
@@ -95,11 +114,7 @@ class Pair:
             if root.is_finite():
                 points[i] = on_grid(root, bits)
         points = clip(points, _ends(side), 2 * step)
-        formula = partial(balls.evaluate, side.formulas[0])
-        stated, derived = (
-            _values(side, own),
-            conjugate_bounds(formula, _ends(side), other, points, step),
-        )
+        stated, derived = _values(side, own), _conjugate_bounds(side, other, points, step)
         return (stated, derived, points) if self.defining == "G" else (derived, stated, points)
 
     def claim(self, maximisers: list[fmpq], bits: int) -> dict[str, Any]:

@@ -3,11 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from typing import TypeAlias
 
 import numpy as np
 from flint import arb, fmpq, fmpq_mat, fmpz_mat
 
 from gelcvx.arrays import Array
+
+End: TypeAlias = fmpq | None  # an end of an interval; None is infinite
+
+
+def inside(x: fmpq, low: End, high: End) -> bool:
+    return not ((low is not None and x <= low) or (high is not None and x >= high))
 
 
 def to_rational(value: float | Fraction) -> fmpq:

@@ -11,10 +11,9 @@ from flint import arb, arb_mat, fmpq, fmpq_mat
 from scipy.linalg import qr
 
 from gelcvx.arrays import Array
-from gelcvx.checker.constraints import End, inside
 from gelcvx.divergences import balls
 from gelcvx.inner.pair import Pair
-from gelcvx.inner.rational import independent_columns, on_grid, to_column, to_matrix
+from gelcvx.inner.rational import End, independent_columns, inside, on_grid, to_column, to_matrix
 
 
 @dataclass(frozen=True, eq=False)

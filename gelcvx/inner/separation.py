@@ -12,9 +12,15 @@ from scipy.linalg import qr
 from scipy.optimize import nnls
 
 from gelcvx.arrays import Array
-from gelcvx.checker.constraints import End
 from gelcvx.divergences.symbolic import Number
-from gelcvx.inner.rational import independent_columns, to_column, to_end, to_matrix, to_rational
+from gelcvx.inner.rational import (
+    End,
+    independent_columns,
+    to_column,
+    to_end,
+    to_matrix,
+    to_rational,
+)
 from gelcvx.inner.scaling import find_basis
 from gelcvx.inner.solvers import run_solver
 

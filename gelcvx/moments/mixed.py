@@ -60,20 +60,20 @@ class Window:
 
 @dataclass(frozen=True)
 class Adjustment:
-    """Append the row −level·Ū, which puts the origin inside the hull."""
+    """Append the row −strength·Ū, which puts the origin inside the hull."""
 
     shares: Array
-    level: float
+    strength: float
 
     @property
     def rows(self) -> int:
         return len(self.shares) + 1
 
     def apply(self, AT: Array) -> Array:
-        return np.ascontiguousarray(np.column_stack([AT, -self.level * (AT @ self.shares)]))
+        return np.ascontiguousarray(np.column_stack([AT, -self.strength * (AT @ self.shares)]))
 
     def adjoint(self, w: Array) -> Array:
-        return w[:-1] - self.level * w[-1] * self.shares
+        return w[:-1] - self.strength * w[-1] * self.shares
 
 
 @dataclass(frozen=True)
@@ -132,12 +132,12 @@ class Mixed(Moments):
 class Adjusted(Mixed):
     """Adjusted GEL (Chen, Variyath and Abraham 2008)."""
 
-    def __init__(self, base: Moments, level: float) -> None:
+    def __init__(self, base: Moments, strength: float) -> None:
         counts = np.append(base.counts, 1.0) if len(base.counts) else NONE
-        mixer = Adjustment(base.mass / base.mass.sum(), level)
+        mixer = Adjustment(base.mass / base.mass.sum(), strength)
         super().__init__(base, mixer, counts=counts, factor=base.factor)
-        self.level = level
+        self.strength = strength
 
     def resampled(self, rows: Index, counts: Array) -> Moments:
         """`rows` are rows of the data: the extra row is formed anew."""
-        return Adjusted(self.base.resampled(rows, counts), self.level)
+        return Adjusted(self.base.resampled(rows, counts), self.strength)

@@ -79,13 +79,13 @@ class System:
     def frequency_weights(self) -> Array | None:
         return self.moments.counts if len(self.moments.counts) else None
 
-    def adjusted(self, level: float | None) -> System:
+    def adjusted(self, strength: float | None) -> System:
         if self.adjustment is not None:
             raise ValueError("this model is adjusted already")
-        if level is None:
-            level = max(1.0, np.log(self.moments.mass.sum()) / 2)
-        require_positive(level, "level")
-        return replace(self, adjustment=float(level))
+        if strength is None:
+            strength = max(1.0, np.log(self.moments.mass.sum()) / 2)
+        require_positive(strength, "strength")
+        return replace(self, adjustment=float(strength))
 
     def require_enough_rows(self) -> None:
         """Refuse moments that single rows settle: their variance cannot be estimated."""

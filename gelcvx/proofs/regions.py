@@ -17,16 +17,12 @@ from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array, as_floats
 from gelcvx.checker.document import accepts, save_claim
-from gelcvx.checker.region import LinearData
 from gelcvx.display import Report, block
 from gelcvx.files import PathLike
 from gelcvx.inner.hull import HullCertificate, Position, certify
 from gelcvx.inner.instance import HULL, Instance
-from gelcvx.inner.rational import to_column, to_end, to_matrix, to_text
-from gelcvx.proofs.feasible_set import FeasibleSet, Interval, feasible_set
+from gelcvx.inner.rational import to_matrix, to_text
 from gelcvx.proofs.signs import LinearIV
-
-__all__ = ["FeasibleSet", "Interval", "Region", "RegionStatus", "check_region", "feasible_set"]
 
 
 class RegionStatus(StrEnum):
@@ -112,7 +108,7 @@ class _Box:
 
 class _Search:
     def __init__(self, data: LinearIV) -> None:
-        self.data, self.exact = data, LinearData(data.y, data.D, data.kept)
+        self.data, self.Z = data, np.column_stack([data.y, -data.D])
         self.infeasible: set[bytes] = set()  # the sign patterns already tried
 
     def signs(self, corners: Array) -> Array:
@@ -127,7 +123,7 @@ class _Search:
         endless = np.where(np.isinf(corners), -np.sign(D) * np.sign(corners), 0).sum(axis=1)
         signs = np.sign(np.where(endless != 0, endless, residuals))
         for i in np.flatnonzero(doubtful & (endless == 0)):
-            r = (to_column(self.exact.rows[i]).transpose() * to_matrix(np.r_[1, corners[i]]))[0, 0]
+            r = (to_matrix(self.Z[[i]]) * to_matrix(np.r_[1, corners[i]]))[0, 0]
             signs[i] = (r > 0) - (r < 0)
         return signs
 
@@ -147,7 +143,7 @@ class _Search:
         certificate = certify(Instance(U, data.instruments, np.ones(len(U)), False), HULL)
         if certificate.position is not Position.INTERIOR:
             return None
-        residuals = (self.exact.residual * to_matrix(np.r_[1, theta])).entries()
+        residuals = (to_matrix(self.Z) * to_matrix(np.r_[1, theta])).entries()
         omega = [str(w / (abs(r) or fmpq(1))) for w, r in zip(found.omega, residuals, strict=True)]
         return {"theta": [to_text(x) for x in theta], "raw_weights": omega}, certificate
 
@@ -158,14 +154,14 @@ class _Search:
         most = self.signs(np.where(D > 0, box.lower, box.upper))
         signs, free, candidates = np.sign(least + most), least * most < 0, [centre]
         if (found := self.data.common_separator(signs, free)) is not None:
-            ends = [(to_end(a), to_end(b)) for a, b in zip(box.lower, box.upper, strict=True)]
-            if self.exact.clears(found.lam, ends):
+            # λ clears the box unless the rows that it separates all have a zero residual at one θ.
+            # Each residual keeps its sign on the box, so that θ can only be this corner.
+            pull = np.delete(signs[:, None] * np.sign(D), found.face, axis=0).sum(axis=0)
+            corner = np.where(pull > 0, box.upper, np.where(pull < 0, box.lower, centre))
+            if np.delete(self.signs(np.broadcast_to(corner, D.shape)), found.face).any():
                 box.node = {"multipliers": [str(x) for x in found.lam]}
                 return []
-            # The rows that λ separates all have a zero residual at one corner, so try it.
-            pull = np.delete(signs[:, None] * D, found.face, axis=0).sum(axis=0)
-            corner = np.where(pull > 0, box.upper, np.where(pull < 0, box.lower, centre))
-            candidates.append(np.where(np.isfinite(corner), corner, centre))
+            candidates.append(corner)
         self._split(box, centre, np.abs(D[least != most]))
         if not box.parts:  # adjacent floats have no middle
             candidates += [np.where(np.isfinite(x), x, centre) for x in (box.lower, box.upper)]

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import gelcvx as gc
-from gelcvx.proofs.regions import feasible_set
+from gelcvx.proofs.feasible_set import feasible_set
 from tests.samples import MEMBERS, noise
 
 
