@@ -279,8 +279,9 @@ def test_a_budget_that_no_certificate_would_use_is_refused():
         model("euler").check_theorem(budget=5)
 
 
-@pytest.mark.parametrize("seed", [9, 55, 59])
-def test_a_general_model_comes_back_from_a_descent_that_runs_away(seed):
-    y, D, W = iv_sample(seed, n=100, excluded=10, strength=5)
+@pytest.mark.parametrize(("seed", "strength"), [(9, 5), (55, 5), (59, 5), (8, 0), (65, 0)])
+def test_a_general_model_gets_past_shallow_minima_and_runaway_descents(seed, strength):
+    y, D, W = iv_sample(seed, n=100, excluded=10, strength=strength)
     general = gc.MomentModel(lambda theta, _: W * (y - D @ theta)[:, None], None, [1.0])
-    assert general.fit().statistic == pytest.approx(min(dense_scan(y, D, W, "EL")), abs=1e-2)
+    proof = gc.IVModel(y, D, W).fit().certify_global()
+    assert proof.lower <= general.fit().statistic <= proof.lower + 1e-4

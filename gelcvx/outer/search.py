@@ -10,8 +10,8 @@ from gelcvx.divergences.family import EL
 from gelcvx.inner.instance import HULL
 from gelcvx.outer.criteria import Criterion, Point, Profile, Quadratic
 from gelcvx.outer.descent import Descent, descend
-from gelcvx.outer.spaces import Space
-from gelcvx.outer.starts import scatter
+from gelcvx.outer.spaces import Space, ThetaSpace
+from gelcvx.outer.starts import is_shallow, scatter
 
 _PENALTIES = (1.0, 1e-2, 1e-5)
 _RESCUES, _CHUNK = 6, 64
@@ -35,6 +35,7 @@ class Search:
                 if (x := self.space.enter(start)) is not None:
                     self.descend_from(x)
             convex = isinstance(self.criterion, Quadratic) and self.criterion.moments.projective
+            home = self.space
             for _ in range(3 if effort and not convex else 0):
                 before = self.best
                 if self.finished:
@@ -47,6 +48,16 @@ class Search:
                 # A new best moves the centre of the scatter, so it earns another round.
                 if self.best is before:
                     break
+            if effort and self._may_have_strayed():
+                self.space = home
+                self._explore(None, effort)
+
+    def _may_have_strayed(self) -> bool:
+        """A descent to a shallow minimum can pass a narrow one, so the start deserves a look."""
+        if self.criterion.moments.projective or self.finished or self.best is None:
+            return False
+        assert isinstance(self.space, ThetaSpace)
+        return is_shallow(self.space, self.best)
 
     def restart(self, start: Array) -> None:
         """Descend from a distant start, in the natural units there."""

@@ -10,6 +10,8 @@ from gelcvx.moments.base import Moments, times
 from gelcvx.outer.criteria import Point
 from gelcvx.outer.spaces import Space, Sphere, ThetaSpace
 
+_SHORT = 0.1  # a standard error of this many natural units is that of a well-identified model
+
 
 @lru_cache(maxsize=256)
 def spread(count: int, dimension: int) -> Array:
@@ -100,19 +102,31 @@ def _normal(count: int, dimension: int) -> Array:
     return ndtri(spread(count, dimension))
 
 
+def is_shallow(space: ThetaSpace, best: Point) -> bool:
+    """Whether a standard error is so long that U changes much within it."""
+    return _ellipsoid(space, best)[1] > 2 * _SHORT
+
+
+def _ellipsoid(space: ThetaSpace, best: Point | None) -> tuple[Array, float]:
+    """The axes of one standard error, longest first, and that length in natural units."""
+    steps = space.tangent(space.anchor if best is None else best.x, [])
+    if best is None or not steps.size:
+        return steps / 8, 1 / 8
+    curvatures, directions = np.linalg.eigh(steps.T @ best.hessian @ steps)
+    lengths = np.maximum(np.abs(curvatures), 0.1) ** -0.5
+    return steps @ directions * lengths, float(lengths.max())
+
+
 def _around(space: ThetaSpace, best: Point | None, effort: float) -> tuple[Array, int]:
     """Any other model: go out along the axes of the confidence ellipsoid, and between them."""
-    if best is None:
-        centre, axes = space.anchor, space.tangent(space.anchor, []) / 8
-    else:
-        centre, steps = best.x, space.tangent(best.x, [])
-        curvatures, directions = np.linalg.eigh(steps.T @ best.hessian @ steps)
-        axes = steps @ directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))
-    free = axes.shape[1]
-    if not free:
+    centre, (axes, length) = space.anchor if best is None else best.x, _ellipsoid(space, best)
+    if not (free := axes.shape[1]):
         return np.empty((0, len(centre))), 0
     radii = np.geomspace(2, 128, max(int(7 * effort), 2))
     radii = np.concatenate([radii[::3], radii[1::3], radii[2::3]])  # the first few span the range
+    # Around a shallow minimum, others can lie well within a standard error.
+    inner = int(effort * 2 * np.log2(max(length / _SHORT, 1)))
+    radii = np.concatenate([radii, np.geomspace(2 * _SHORT / length, 2, inner, endpoint=False)])
     steps = np.outer(np.column_stack([radii, -radii]), axes[:, 0])
     if free > 1:
         count = int(effort * 8 * min(free, 6))
