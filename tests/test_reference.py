@@ -113,6 +113,6 @@ def test_the_second_euler_minimum_and_its_piece_of_the_set():
     assert far == pytest.approx(wanted["second_piece_of_lr_set_95"]["gamma"], abs=tolerance)
 
 
-@pytest.mark.parametrize("start", [(0.56, -68), (0.5, 0), (2, 30), (0, 0), (1, -20)])
+@pytest.mark.parametrize("start", [(0.56, -68), (0.5, 0), (2, 30), (0, 0), (1, -20), (0.5, -30)])
 def test_the_euler_fit_does_not_depend_on_the_start(start):
     assert distance(euler(start).fit("EL"), FITS["euler"]["fits"]["EL"]) < 1e-5

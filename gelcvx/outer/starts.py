@@ -123,7 +123,8 @@ def _around(space: ThetaSpace, best: Point | None, effort: float) -> tuple[Array
     if not (free := axes.shape[1]):
         return np.empty((0, len(centre))), 0
     radii = np.geomspace(2, 128, max(int(7 * effort), 2))
-    radii = np.concatenate([radii[::3], radii[1::3], radii[2::3]])  # the first few span the range
+    # The first few get a descent regardless, so they are spread over the range.
+    radii = np.concatenate([*(radii[j:-1:3] for j in range(3)), radii[-1:]])
     # Around a shallow minimum, others can lie well within a standard error.
     inner = int(effort * 2 * np.log2(max(length / _SHORT, 1)))
     radii = np.concatenate([radii, np.geomspace(2 * _SHORT / length, 2, inner, endpoint=False)])
@@ -132,4 +133,4 @@ def _around(space: ThetaSpace, best: Point | None, effort: float) -> tuple[Array
         count = int(effort * 8 * min(free, 6))
         lengths = np.resize(radii, count)[:, None] / np.sqrt(free)
         steps = np.vstack([steps, lengths * ndtri(spread(count, free)) @ axes.T])
-    return centre + steps, int(4 * effort) * (free > 1)
+    return centre + steps, int(effort * (4 + 2 * (length > 2 * _SHORT))) * (free > 1)
