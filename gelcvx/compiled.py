@@ -6,7 +6,7 @@ from typing import Any
 from numba import njit, types
 
 #: Rows handled at a time: small enough for the cache, large enough to hide loop overhead.
-BLOCK = 256
+BLOCK = 512
 
 # Explicit signatures keep each loop to one compiled version, whatever arrays users bring.
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)

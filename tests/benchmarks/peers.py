@@ -59,10 +59,12 @@ def row(job, call, peers, error, target):
     if peers:
         ranked = sorted(peers, key=lambda peer: peers[peer][0])
         notes = {p: "" if abs(errors[p]) < 1e-5 else f" (off by {errors[p]:.1g})" for p in ranked}
-        listed = "; ".join(f"{p} {milliseconds(peers[p][0])}{notes[p]}" for p in ranked)
+        best = {p.removesuffix(" Wu").removesuffix(" nlminb"): p for p in reversed(ranked)}
+        shown = sorted(best, key=lambda name: ranked.index(best[name]))
+        listed = "; ".join(f"{s} {milliseconds(peers[best[s]][0])}{notes[best[s]]}" for s in shown)
         ratio = peers[ranked[0]][0] / seconds
         verdict = f"{target:g}×" + ", **short**" * (ratio < target)
-        cells += [listed, f"{peers[ranked[0]][1]:.3g}", f"{ratio:.1f}×", verdict]
+        cells += [listed, f"{peers[ranked[0]][1]:.3g}".replace("nan", ""), f"{ratio:.3g}×", verdict]
     print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -4,7 +4,7 @@ python tests/benchmarks/study_speed.py
 
 Each replication draws 200 rows and fits EL and ET, with standard errors, the test of
 overidentification and T at the truth. R runs with its defaults, and the faster of momentfit and
-gmm counts. Those times are CPU times, the least of three runs. The workers' times are wall times.
+gmm counts. Each time is the least of three runs: CPU time against R, and wall time for workers.
 """
 
 import os
@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 
 import gelcvx as gc
 
@@ -86,13 +87,12 @@ def main() -> None:
             line += f"; ratio {min(t[j] for t in peers.values()) / ours[name]:.1f} (target 20)"
         local = seconds(time.process_time, design, 300, fit_options={"effort": 0}) / 300
         print(f"{line}; gelcvx with one start, as in R, {1000 * local:.2f} ms", flush=True)
-    count = round(18 / ours["linear"])
-    one, cold, warm = (
-        seconds(time.perf_counter, DESIGNS["linear"], count, n_jobs=jobs) for jobs in (1, 2, 2)
-    )
+    run = partial(seconds, time.perf_counter, DESIGNS["linear"], count := round(8 / ours["linear"]))
+    cold = run(n_jobs=2)
+    one, two = map(min, zip(*((run(n_jobs=1), run(n_jobs=2)) for _ in range(3)), strict=True))
     print(f"{count} replications on one worker: {one:.1f} s")
     print(f"two workers, with their start-up: {cold:.1f} s; ratio {one / cold:.2f}")
-    print(f"two workers, already started: {warm:.1f} s; ratio {one / warm:.2f} (target 1.7)")
+    print(f"two workers, already started: {two:.1f} s; ratio {one / two:.2f} (target 1.7)")
 
 
 if __name__ == "__main__":
