@@ -12,7 +12,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -46,11 +48,21 @@ def python_peer(call):
     return seconds, peak_megabytes(call) if seconds < 2 else np.nan, answer
 
 
-def row(job, call, peers, error, target):
+def row(job, call, time_peers, error, target):
     """`error(answer)` is how far a peer's answer is from ours, and negative if it is better."""
+    # A shared machine's speed drifts, so the two sides take turns and each keeps its best time.
+    seconds, peers, started = np.inf, {}, time.perf_counter()
+    for _ in range(4):
+        for peer, found in time_peers().items():
+            peers[peer] = min(peers.get(peer, found), found, key=lambda entry: entry[0])
+        seconds = min(seconds, best_time(call)[0])
+        if time.perf_counter() - started > 12 or (
+            peers and min(t for t, *_ in peers.values()) > 3 * target * seconds
+        ):
+            break
     errors = {peer: error(answer) for peer, (_, _, answer) in peers.items()}
     assert not any(e < -1e-6 for e in errors.values()), f"{job}: a peer is better: {errors}"
-    seconds, megabytes = best_time(call)[0], peak_megabytes(call)
+    megabytes = peak_megabytes(call)
     cells = [
         job,
         milliseconds(seconds),
@@ -75,11 +87,15 @@ def solves():
 
 
 def solve_row(U, name, target):
-    solution, peers = gc.solve(U, name), r_peers("solve", name, U)
-    if name == "EL" and find_spec("statsmodels") and U.size <= 10**6:
-        from statsmodels.emplike.descriptive import DescStatMV
+    solution = gc.solve(U, name)
 
-        peers["statsmodels"] = python_peer(lambda: DescStatMV(U).mv_test_mean(0 * U[0])[0] / 2)
+    def peers():
+        found = r_peers("solve", name, U)
+        if name == "EL" and find_spec("statsmodels") and U.size <= 10**6:
+            from statsmodels.emplike.descriptive import DescStatMV
+
+            found["statsmodels"] = python_peer(lambda: DescStatMV(U).mv_test_mean(0 * U[0])[0] / 2)
+        return found
 
     def error(answer):
         value = answer if np.ndim(answer) == 0 else -solution.divergence.G(U @ answer).sum()
@@ -122,26 +138,26 @@ def linearmodels_cue(y, D, W):
     return fit.params.to_numpy()
 
 
+def fit_peers(name, y, D, W):
+    found = r_peers("fit", name, W, y, D)
+    if name == "CUE" and find_spec("linearmodels"):
+        found["linearmodels"] = python_peer(lambda: linearmodels_cue(y, D, W))
+    return found
+
+
 def fits():
     for name, target in (("EL", 20), ("CUE", 3)):
         for case in ("Mroz", "Card", "simulated"):
             y, D, W = data = arrays(case)
-            peers = r_peers("fit", name, W, y, D)
-            if name == "CUE" and find_spec("linearmodels"):
-                peers["linearmodels"] = python_peer(lambda data=data: linearmodels_cue(*data))
             job = f"{name} fit, {case} ({len(y):,}, {D.shape[1]}, {W.shape[1]})"
-            fit_row(job, data, name, peers, target)
+            fit_row(job, data, name, partial(fit_peers, name, *data), target)
     y, D, W = arrays("Mroz")
-    fit = fitted(y, D, W)[0]
-    (ends,) = fit.confidence_set("D3").intervals
-    peers = r_peers("interval", "EL", W, y, D)
-    row(
-        "95% LR interval, Mroz",
-        lambda: fit.confidence_set("D3"),
-        peers,
-        lambda x: abs(x - ends).max(),
-        20,
+    interval, peers = (
+        partial(fitted(y, D, W)[0].confidence_set, "D3"),
+        partial(r_peers, "interval", "EL", W, y, D),
     )
+    (ends,) = interval().intervals
+    row("95% LR interval, Mroz", interval, peers, lambda found: abs(found - ends).max(), 20)
 
 
 def plain(problem):
@@ -170,14 +186,19 @@ def conic():
 
         return minimize(Q, start, method="Nelder-Mead").x
 
-    peers = {"plain CVXPY": python_peer(script)}
+    def peers():
+        return {"plain CVXPY": python_peer(script)}
+
     fit_row("EL fit through the dual, Mroz", data, "EL", peers, 20, method="dual")
     for n, m, target in ((200, 3, 1), (2000, 10, 1.3), (20_000, 10, 2)):
         pair_rows(noise(n + m, n, m), target)
 
 
 def pair_rows(U, target):
-    Q, peers = gc.solve(U).value, {"plain CVXPY": python_peer(lambda: plain_pair(U))}
+    Q = gc.solve(U).value
+
+    def peers():
+        return {"plain CVXPY": python_peer(lambda: plain_pair(U))}
 
     def both():
         return [gc.solve(U, method=method) for method in ("primal", "dual")]
@@ -187,8 +208,11 @@ def pair_rows(U, target):
 
     assert error([solution.value for solution in both()]) < 1e-6 and gc.check_duality(U).holds
     row("Two conic solves, {:,} × {}".format(*U.shape), both, peers, error, target)
+
+    def ours():
+        return {"the two solves": (best_time(both)[0], np.nan, [Q])}
+
     if len(U) >= 2000:
-        ours = {"the two solves": (best_time(both)[0], np.nan, [Q])}
         row(
             "Whole duality check, {:,} × {}".format(*U.shape),
             lambda: gc.check_duality(U),
@@ -200,9 +224,13 @@ def pair_rows(U, target):
 
 def proofs():
     y, D, W = arrays("Mroz")
-    fit, peer = fitted(y, D, W)[0], r_peers("fit", "EL", W, y, D).get("momentfit")
+    fit = fitted(y, D, W)[0]
     assert fit.certify_global().certified
-    peers = {"two momentfit fits": (2 * peer[0], *peer[1:])} if peer else {}
+
+    def peers():
+        found = fit_peers("EL", y, D, W).get("momentfit")
+        return {"two momentfit fits": (2 * found[0], *found[1:])} if found else {}
+
     row("Global certificate, Mroz EL", fit.certify_global, peers, lambda theta: 0.0, 1)
 
 

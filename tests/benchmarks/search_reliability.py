@@ -1,6 +1,8 @@
 """How often the default fit is the global optimum, judged by the certificate and a dense scan.
 
 Usage: python -m tests.benchmarks.search_reliability [samples] [design ...]
+
+The design "reach" times the certificate as k grows instead.
 """
 
 import sys
@@ -10,7 +12,7 @@ from contextlib import suppress
 import numpy as np
 
 import gelcvx as gc
-from tests.samples import dense_scan, iv_sample
+from tests.samples import FITS, dense_scan, frame, iv_sample
 
 DESIGNS = {
     "weak": {"n": 100, "excluded": 10, "strength": 5},
@@ -59,6 +61,22 @@ def measure(design, samples):
     ) + f", {above_scan} bounds above the scan, {general} as a MomentModel" * (D.shape[1] == 1)
 
 
+def reach():
+    models = {
+        case: gc.IVModel.from_formula(FITS[case]["formula"], frame(FITS[case]["data"]))
+        for case in ("mroz", "card", "griliches_s_iq")
+    }
+    for n, k in ((500, 6), (2000, 25), (20_000, 100)):
+        models[f"n = {n}, k = {k}"] = gc.IVModel(*iv_sample(1, n, 2, k - 2, 5, n / 2))
+    for name, model in models.items():
+        proof = model.fit("EL").certify_global(progress=False)
+        bounds = f"[{proof.lower:.4f}, {proof.upper:.4f}]"
+        print(name, proof.certified, bounds, f"{proof.cells} cells, {proof.seconds:.2f} s")
+
+
 if __name__ == "__main__":
-    for name in sys.argv[2:] or DESIGNS:
-        print(f"{name:13}", measure(DESIGNS[name], int((sys.argv[1:] or [500])[0])), flush=True)
+    for name in sys.argv[2:] or [*DESIGNS, "reach"]:
+        if name == "reach":
+            reach()
+        else:
+            print(f"{name:13}", measure(DESIGNS[name], int((sys.argv[1:] or [500])[0])), flush=True)

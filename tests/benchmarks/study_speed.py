@@ -50,7 +50,7 @@ run <- function(s) {{
 }}
 for (draw in list(linear, hall)) {{
   run(draw()); run(draw())
-  cat(min(replicate(3, sum(system.time(for (r in 1:20) run(draw()))[1:2]))) / 20, "")
+  cat(sum(system.time(for (r in 1:20) run(draw()))[1:2]) / 20, "")
 }}
 """
 
@@ -77,10 +77,17 @@ def in_r(package: str) -> list[float] | None:
 
 
 def main() -> None:
-    peers = {package: times for package in ("momentfit", "gmm") if (times := in_r(package))}
-    ours = {}
+    # A shared machine's speed drifts, so the two sides take turns and each keeps its best time.
+    rounds = [
+        (
+            {package: times for package in ("momentfit", "gmm") if (times := in_r(package))},
+            {name: seconds(time.process_time, d, 300) / 300 for name, d in DESIGNS.items()},
+        )
+        for _ in range(3)
+    ]
+    peers = {p: [min(r[p][j] for r, _ in rounds) for j in (0, 1)] for p in rounds[0][0]}
+    ours = {name: min(times[name] for _, times in rounds) for name in DESIGNS}
     for j, (name, design) in enumerate(DESIGNS.items()):
-        ours[name] = min(seconds(time.process_time, design, 300) for _ in range(3)) / 300
         line = f"{name}: gelcvx {1000 * ours[name]:.2f} ms"
         line += "".join(f", {package} {1000 * t[j]:.1f} ms" for package, t in peers.items())
         if peers:
