@@ -1,6 +1,6 @@
 """The array type, and the checks of users' arrays and numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -60,17 +60,53 @@ def as_matrix(values: ArrayLike, argument: str) -> Array:
     return matrix
 
 
+def column_labels(values: object) -> Any:
+    """The column labels that `values` carries, or None."""
+    # An Arrow table's `columns` are its data.
+    attribute = "column_names" if hasattr(type(values), "column_names") else "columns"
+    return getattr(values, attribute, None)
+
+
 def column_names(values: object, count: int, stem: str) -> tuple[str, ...]:
     """The column labels that `values` carries, or `stem` with a number."""
-    # An Arrow table's `columns` are its data.
-    labels = getattr(
-        values, "column_names" if hasattr(type(values), "column_names") else "columns", None
-    )
+    labels = column_labels(values)
     if labels is None and count == 1 and getattr(values, "name", None):
         labels = [values.name]  # type: ignore[attr-defined]
     if labels is None:
         return tuple(f"{stem}{j}" for j in range(count))
     return tuple(map(str, labels))
+
+
+def row_labels(values: object) -> Any:
+    """The index of a pandas object, or None. The index of a list is a method."""
+    index = getattr(values, "index", None)
+    return index if hasattr(index, "equals") else None
+
+
+def require_aligned(arguments: Mapping[str, Any], n: int | None = None) -> None:
+    """Rows are matched by position, so pandas objects must agree on their order.
+
+    Dicts, tuples and lists are searched too. If `n` is given, only objects of n rows count.
+    """
+    first_of_length: dict[int, tuple[str, Any]] = {}
+    for name, index in _indexes(arguments.items()):
+        other, other_index = first_of_length.setdefault(len(index), (name, index))
+        if n in (None, len(index)) and not index.equals(other_index):
+            raise ValueError(
+                f"{other} and {name} have different indexes; align them, or pass arrays to match "
+                "the rows by position"
+            )
+
+
+def _indexes(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    for name, value in named:
+        if isinstance(value, Mapping):
+            yield from _indexes((f"{name}[{key!r}]", part) for key, part in value.items())
+        elif isinstance(value, tuple | list):
+            parts = ((j, part) for j, part in enumerate(value) if hasattr(part, "__len__"))
+            yield from _indexes((f"{name}[{j}]", part) for j, part in parts)
+        elif (index := row_labels(value)) is not None:
+            yield name, index
 
 
 def require_finite(
@@ -97,6 +133,7 @@ def named_matrix(values: ArrayLike, argument: str = "U") -> tuple[Array, tuple[s
 def iv_matrices(y: ArrayLike, D: ArrayLike, W: ArrayLike) -> list[tuple[Array, tuple[str, ...]]]:
     """`named_matrix` of the response, the regressors and the instruments, whose shapes agree."""
     named = [named_matrix(y, "y"), named_matrix(D, "D"), named_matrix(W, "W")]
+    require_aligned({"y": y, "D": D, "W": W})
     n, width = named[0][0].shape
     if width != 1:
         raise ValueError(f"y must be one column, not {width}")
@@ -109,10 +146,12 @@ def iv_matrices(y: ArrayLike, D: ArrayLike, W: ArrayLike) -> list[tuple[Array, t
     return named
 
 
-def as_counts(values: ArrayLike | None, n: int) -> Array:
-    """Frequency weights as a vector of n positive whole numbers, or NONE."""
+def as_counts(values: ArrayLike | None, n: int, U: object = None) -> Array:
+    """Frequency weights for the rows of U, as a vector of n positive whole numbers, or NONE."""
     if values is None:
         return NONE
+    if row_labels(values) is not None:
+        require_aligned({"U": U, "frequency_weights": values})
     counts = as_floats(values, "frequency_weights")
     if counts.shape != (n,):
         raise ValueError(f"frequency_weights must have shape ({n},), not {counts.shape}")
@@ -123,6 +162,12 @@ def as_counts(values: ArrayLike | None, n: int) -> Array:
             f"frequency_weights must be positive whole numbers, but row {row} is {counts[row]}"
         )
     return counts.copy()  # results keep it, and must not change when the caller's array does
+
+
+def product_rounding(X: Array, coefficients: Array) -> Array:
+    """A bound on the rounding error in each entry of ``X @ coefficients``."""
+    operations = np.count_nonzero(coefficients) + 2
+    return 2.0**-52 * operations * (np.abs(X) @ np.abs(coefficients))
 
 
 def require_count(value: object, argument: str, least: int) -> None:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -131,11 +132,18 @@ def test_malformed_claims_are_refused_without_an_error(name):
             assert not saved.verify(LINE if name == "region" else FRAME), (key, junk)
 
 
-def test_changed_data_are_not_saved(path):
-    certificate = gc.check_hull(U := np.array([-1.0, 2.0]))
-    U[0] = 1
+def test_a_later_edit_does_not_reach_a_certificate(path):
+    certificate = gc.check_hull(U := np.array([1.0, 2.0]))
+    U[0] = -1
+    certificate.save(path)
+    assert verify_file(path, [1.0, 2.0]) and not verify_file(path, U)
+    assert "positive in every row" in certificate.explain()
+
+
+def test_a_false_claim_is_not_saved(path):
+    false = replace(gc.check_hull([-1.0, 2.0]), instance=gc.check_hull([1.0, 2.0]).instance)
     with pytest.raises(ValueError, match="not saved"):
-        certificate.save(path)
+        false.save(path)
     assert not path.exists()
 
 

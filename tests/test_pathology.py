@@ -86,12 +86,13 @@ def test_no_method_is_optimal_on_or_just_outside_a_slanted_face(member, method):
 
 @pytest.mark.parametrize("method", ["primal", "dual"])
 @pytest.mark.parametrize("gamma", [-1, -0.5, 0])
-def test_a_program_is_right_or_inaccurate_just_inside(gamma, method):
+def test_a_program_is_right_near_a_face_and_says_when_it_is_too_near(gamma, method):
     for seed in range(2):
-        U, member = slanted(seed, 2.0**-47)[0], gc.cressie_read(gamma)
+        U, member = slanted(seed, 2.0**-18)[0], gc.cressie_read(gamma)
         solution = gc.solve(U, member, method=method)
-        right = solution.value == pytest.approx(gc.solve(U, member).value, rel=1e-6)
-        assert solution.status == "inaccurate" or (solution.status == "optimal" and right)
+        assert solution.status == "optimal"
+        assert solution.value == pytest.approx(exact_value(U, gamma), rel=1e-6)
+        assert gc.solve(slanted(seed, 2.0**-47)[0], member, method=method).status == "inaccurate"
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -177,11 +178,19 @@ def test_zero_weights_that_leave_the_hessian_singular(method):
     ("gamma", "near"), [(1e-300, 0), (1e-12, 0), (-1e-9, 0), (-1 + 1e-12, -1), (-1 - 1e-9, -1)]
 )
 def test_gamma_next_to_a_logarithmic_member(gamma, near):
-    expected = gc.solve(B, gc.cressie_read(near)).value
-    for method in METHODS:
+    solution = gc.solve(B, gc.cressie_read(gamma))
+    assert (solution.status, solution.value) == ("optimal", pytest.approx(exact_value(B, near)))
+
+
+@pytest.mark.parametrize("method", ["primal", "dual"])
+@pytest.mark.parametrize("near", [0, -1])
+def test_the_programs_next_to_a_logarithmic_member(near, method):
+    for gamma in (near - 1e-3, near + 1e-3):
         solution = gc.solve(B, gc.cressie_read(gamma), method=method)
-        if method == "newton" or solution.status != "inaccurate":
-            assert (solution.status, solution.value) == ("optimal", pytest.approx(expected))
+        assert solution.status == "optimal"
+        assert solution.value == pytest.approx(exact_value(B, gamma), rel=1e-6)
+    # Power cones lose the digits here, and the answer must say so.
+    assert gc.solve(B, gc.cressie_read(near + 1e-12), method=method).status == "inaccurate"
 
 
 @pytest.mark.parametrize("gamma", [-1000, -50, -10, 10, 50, 1000])
@@ -189,6 +198,7 @@ def test_extreme_gamma(gamma):
     newton, primal, dual = (gc.solve(B, gc.cressie_read(gamma), method=m) for m in METHODS)
     assert primal.status == dual.status == "optimal"
     assert primal.value == pytest.approx(dual.value, rel=1e-6)
+    assert newton.value <= dual.value * (1 + 1e-6)  # any λ gives a lower bound
     if abs(gamma) <= 10 or newton.status != "inaccurate":
         assert (newton.status, newton.value) == ("optimal", pytest.approx(dual.value))
 

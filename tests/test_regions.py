@@ -120,7 +120,7 @@ def test_a_whole_line_that_needs_many_multipliers(tmp_path):
     y, D, W = z.rename("y"), np.ones(8), pd.DataFrame({"one": 1.0, "z": z})
     region = check_region(y, D, W, -INF, INF, names=["mean"])
     assert region.status == "infeasible" and region.cleared > 3 and "mean" in str(region)
-    assert region.verify(y, D, W) and not region.verify(y[[0, 5, 2, 3, 4, 1, 6, 7]], D, W)
+    assert region.verify(y, D, W) and not region.verify(np.array(y)[[0, 5, 2, 3, 4, 1, 6, 7]], D, W)
     region.save(tmp_path / "region.json")
     assert verify_file(tmp_path / "region.json", W.assign(y=y, mean=D))
 

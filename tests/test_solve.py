@@ -20,6 +20,8 @@ from tests.samples import GAMMAS, HARD_CASES, MEMBERS, awkward, noise
 METHODS = ["newton", "primal", "dual"]
 STATUS = {"interior": "optimal", "boundary": "on_boundary", "outside": "outside_hull"}
 U = noise(0, 40, 3)
+#: The only hard cases in which a program may say that it could not confirm the value.
+BEYOND_THE_SOLVER = {("inside by 1e-12 gamma=-1", "primal"), ("inside by 1e-12 gamma=-2", "dual")}
 WHOLE = np.array([[1, 2], [-3, 1], [2, -4], [0, 1], [-1, -1], [4, 3]])
 
 
@@ -28,11 +30,10 @@ WHOLE = np.array([[1, 2], [-3, 1], [2, -4], [0, 1], [-1, -1], [4, 3]])
 def test_hard_cases(case, method):
     member = gc.cressie_read(case["gamma"])
     solution = gc.solve(case["U"], member, method=method, normalize=case["normalize"])
-    if method != "newton" and solution.status == "inaccurate":
-        assert case["position"] == "interior"
-    else:
-        assert solution.status == STATUS[case["position"]]
-        assert solution.value == pytest.approx(float(case["value"]), rel=1e-6)
+    if (case["name"], method) in BEYOND_THE_SOLVER and solution.status == "inaccurate":
+        return
+    assert solution.status == STATUS[case["position"]]
+    assert solution.value == pytest.approx(float(case["value"]), rel=1e-6)
 
 
 @pytest.mark.parametrize("normalize", [False, True])

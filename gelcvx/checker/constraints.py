@@ -4,19 +4,17 @@ Write X_i for U_i, with a leading 1 if `normalize`, and c_i for the count of row
 constraints are Σ c_i ω_i X_i = t, where t is 0, after Σ c_i if `normalize`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from flint import fmpq, fmpq_mat
 
 from gelcvx.arrays import Array
+from gelcvx.checker.redundancy import REDUNDANCY, is_combination, misses
 
 Claim = Mapping[str, Any]
 End: TypeAlias = fmpq | None  # None is infinite
-
-#: A moment is redundant if other moments give it, in every row, to this share of the row's size.
-REDUNDANCY = 2.0**-40
 
 
 class Refusal(ValueError):
@@ -53,22 +51,39 @@ def times(A: fmpq_mat, x: Sequence[fmpq]) -> list[fmpq]:
 
 
 def kept_columns(redundant: Mapping[str, Sequence[float]], U: Array) -> list[int]:
-    """Check that each redundant column is the stated combination of the others."""
+    """Check that each redundant column is the stated combination, to a share of each row's size."""
     dropped = [int(j) for j in redundant]
     require(all(0 <= j < U.shape[1] for j in dropped), "a redundant column does not exist")
     kept = [j for j in range(U.shape[1]) if j not in dropped]
     if dropped:
-        sizes = np.abs(U).max(axis=0)
-        scaled = U / np.where(sizes > 0, sizes, 1.0)  # the coefficients refer to these columns
+        scaled = _scaled(U)
         allowed = REDUNDANCY * np.abs(scaled).max(axis=1)
         for j, coefficients in zip(dropped, redundant.values(), strict=True):
             a = np.array(coefficients, dtype=float)
             require(a.shape == (len(kept),), f"column {j} has the wrong number of coefficients")
-            with np.errstate(all="ignore"):  # an overflow fails the comparison
-                rounding = 2.0**-52 * (len(kept) + 2) * (np.abs(scaled[:, kept]) @ np.abs(a))
-                error = np.abs(scaled[:, j] - scaled[:, kept] @ a) + rounding
-            require(np.all(error <= allowed), f"column {j} is not redundant")
+            errors = misses(scaled[:, j], scaled[:, kept], a)
+            require(np.all(errors <= allowed), f"column {j} is not redundant")
     return kept
+
+
+def require_rounding_error(
+    redundant: Mapping[str, Sequence[float]], U: Array, unmet: Collection[int]
+) -> None:
+    """Weights may leave a column's constraint unmet only if rounding error is all that it adds."""
+    if not unmet:
+        return
+    scaled = _scaled(U)
+    others = np.delete(scaled, [int(j) for j in redundant], axis=1)
+    for j, coefficients in redundant.items():
+        if int(j) in unmet:
+            a = np.array(coefficients, dtype=float)
+            require(is_combination(scaled[:, int(j)], others, a), f"column {j} is not redundant")
+
+
+def _scaled(U: Array) -> Array:
+    """The columns to which a claim's coefficients refer."""
+    sizes = np.abs(U).max(axis=0)
+    return U / np.where(sizes > 0, sizes, 1.0)
 
 
 class ClaimedConstraints:
@@ -83,6 +98,7 @@ class ClaimedConstraints:
         self.counts = numbers([1] * n if counts is None else counts, n, "frequency weights")
         require(min(self.counts) > 0, "a frequency weight is not positive")
         self.kept = [*range(lead), *(lead + j for j in kept_columns(claim["redundant"], U))]
+        self.U, self.redundant = U, claim["redundant"]
         self.X = rational_matrix(np.hstack([np.ones((n, lead)), U]))
         self.target = [sum(self.counts)] * lead + [fmpq(0)] * m
         lam = numbers(claim["multipliers"], lead + m, "multipliers")
@@ -96,7 +112,9 @@ class ClaimedConstraints:
         sums = (fmpq_mat(1, len(mass), mass) * self.X).entries()
         met = all(sums[j] == self.target[j] for j in self.kept)
         require(met, "the weights do not meet the moment constraint")
-        return sums == self.target
+        unmet = [j - self.lead for j, total in enumerate(sums) if total != self.target[j]]
+        require_rounding_error(self.redundant, self.U, unmet)
+        return not unmet
 
 
 def describe_constraints(claim: Claim) -> str:

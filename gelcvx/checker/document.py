@@ -140,7 +140,7 @@ def save_claim(
     """Write a certificate file, but only one that the checker accepts."""
     saved = SavedCertificate.of(kind, claim, U, names, notes)
     if not (verdict := saved.verify(U)):
-        raise ValueError(f"not saved: {verdict.reason}. Were the data changed in place?")
+        raise ValueError(f"not saved: {verdict.reason}")
     saved.save(path)
 
 

@@ -56,7 +56,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., arb], str]] = {
     "affine": (lambda u, a, b: a * u + b, "({1}*{0} + {2})"),
     "add": (lambda u, w: u + w, "({} + {})"),
     "mul": (lambda u, w: u * w, "({}*{})"),
-    "pow": (_power, "({}^({}))"),
+    "pow": (_power, "({}^{})"),
     "log": (lambda u, c: (u + c).log(), "log({} + {})"),
     "exp": (lambda u, c: u.exp() - c, "(exp({}) - {})"),
     "xlogx": (_xlogx, "xlogx({})"),
@@ -74,11 +74,17 @@ def run_graph(graph: Sequence[Any], xs: list[arb]) -> list[arb]:
     return values[-1]
 
 
+def _spell_constant(text: str) -> str:
+    """A fraction or a negative number goes in brackets, or a power would bind to a part of it."""
+    spelt = str(fmpq(text))
+    return spelt if spelt.isdigit() else f"({spelt})"
+
+
 def spell_graph(graph: Sequence[Any]) -> str:
     """The formula as text. Long parts get names, so that shared ones are written once."""
     texts, named = ["x"], []
     for operation, arguments, constants in graph:
-        parts = [texts[j] for j in arguments] + [fmpq(c) for c in constants]
+        parts = [texts[j] for j in arguments] + [_spell_constant(c) for c in constants]
         text = _OPERATIONS[operation][1].format(*parts).replace("(1*", "(").replace(" + 0)", ")")
         if len(text) > 80 and len(texts) < len(graph):
             named.append(f"t{len(texts)} = {text}")

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 
 from gelcvx.arrays import Array
 from gelcvx.checker.constraints import (
-    REDUNDANCY,
     Claim,
     ClaimedConstraints,
     Refusal,
@@ -25,7 +24,7 @@ from gelcvx.checker.constraints import (
     require,
 )
 
-__all__ = ["REDUNDANCY", "Refusal", "check_hull_claim", "describe_hull_claim"]
+__all__ = ["Refusal", "check_hull_claim", "describe_hull_claim"]
 
 
 def check_hull_claim(claim: Claim, U: Array) -> bool:

@@ -19,6 +19,7 @@ from gelcvx.checker.constraints import (
     numbers,
     rational_matrix,
     require,
+    require_rounding_error,
     times,
 )
 
@@ -74,8 +75,8 @@ def check_region_claim(claim: Claim, data: Array) -> bool:
     require(claim["shape"] == list(data.shape), f"the data are not of shape {claim['shape']}")
     require(0 < k < data.shape[1] - 1, "the box does not fit the data")
     require(all(a is None or _within(a, a, b) for a, b in box), "the box is empty")
-    W = data[:, k + 1 :]
-    W = W[:, kept_columns(claim["redundant"], W)]
+    instruments = data[:, k + 1 :]
+    W = instruments[:, kept_columns(claim["redundant"], instruments)]
     exact = LinearData(data[:, 0], data[:, 1 : k + 1], W)
     if claim["status"] == "feasible":
         theta = numbers(claim["theta"], k, "parameters")
@@ -84,7 +85,12 @@ def check_region_claim(claim: Claim, data: Array) -> bool:
         require(min(omega) > 0, "a weight is not positive")
         mass = [w * r for w, r in zip(omega, times(exact.residual, [fmpq(1), *theta]), strict=True)]
         require(not any((fmpq_mat(1, n, mass) * exact.W).entries()), "the moments are not met")
-        return not claim["redundant"]
+        if not claim["redundant"]:
+            return True
+        sums = (fmpq_mat(1, n, mass) * rational_matrix(instruments)).entries()
+        unmet = [j for j, total in enumerate(sums) if total]
+        require_rounding_error(claim["redundant"], instruments, unmet)
+        return not unmet
     require(claim["status"] == "infeasible", "the region is undecided")
     pending = [box]  # the tree is in preorder, lower part first, so its leaves cover the box
     for node in claim["tree"]:

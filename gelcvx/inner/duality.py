@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gelcvx.arrays import Array, product_rounding
 from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
@@ -19,6 +20,9 @@ from gelcvx.inner.solve import Method, solve_instance
 GAP_TOLERANCE = 1e-6
 #: The weights are accurate only to the square root of the gap.
 TOLERANCES = {"ω = g(λ'U)": 1e-3, "f(ω) = λ'U": 1e-3, "Fenchel–Young": 1e-6, "moments": 1e-6}
+#: A solver's error in a weight does not shrink with the weight. So in the size of a moment's terms,
+#: each weight counts as at least this much; otherwise weights that are truly 0 would give 0/0.
+_SMALL_WEIGHT = 1e-2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -141,20 +145,31 @@ def _instance_hypotheses(primal: Solution, dual: Solution) -> list[Hypothesis]:
     ]
 
 
+def _products(instance: Instance, dual: Solution, wanted: Array) -> Array:
+    """λ'U_i, moved toward `wanted` by no more than the rounding of λ to floats could move it.
+
+    That is nothing in an ordinary row. In a huge one, the terms cancel and leave no digits.
+    """
+    v = instance.U @ dual.multipliers + (dual.mu or 0.0)
+    rounding = product_rounding(instance.U, dual.multipliers)
+    return np.clip(np.where(np.isnan(wanted), v, wanted), v - rounding, v + rounding)
+
+
 def _residuals(instance: Instance, primal: Solution, dual: Solution) -> dict[str, float]:
     divergence, omega, counts = primal.divergence, primal.raw_weights, instance.counts
     if not np.isfinite(omega.sum() + dual.multipliers.sum()):
         return dict.fromkeys(TOLERANCES, np.nan)
-    v = instance.U @ dual.multipliers + (dual.mu or 0.0)
     with np.errstate(all="ignore"):
-        (G, g, _), (F, f, f_slope) = divergence.dual_side.jet(v), divergence.primal_side.jet(omega)
+        F, f, f_slope = divergence.primal_side.jet(omega)
+        v = _products(instance, dual, f)
+        G, g, _ = divergence.dual_side.jet(v)
         low, high = divergence.weight_domain
         # f is steep near an end of its domain, where it magnifies the solver's error in ω, and
         # at the end itself the equation is an inequality.
         inside = np.minimum(omega - low, high - omega) > 1e-3
         slope_error = np.abs(f - v) / (1 + np.abs(v)) / np.maximum(f_slope, 1)
         mass = counts * omega
-        sizes = np.abs(instance.X.T) @ np.abs(mass)
+        sizes = np.abs(instance.X.T) @ (counts * np.maximum(np.abs(omega), _SMALL_WEIGHT))
         found = (
             np.abs(omega - g) / (1 + np.abs(omega)),
             slope_error[inside],

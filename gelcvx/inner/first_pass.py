@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb, arb_mat, fmpq
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, product_rounding
 from gelcvx.divergences import balls
 from gelcvx.inner.pair import Pair
 from gelcvx.inner.rational import exact_products, inside, to_matrix, to_rational
@@ -35,7 +35,7 @@ def first_pass(
     """The dual's value, the primal's and its weights; None unless both are inside their domains."""
     X = equations.X
     with np.errstate(all="ignore"):
-        rounding = 2.0**-52 * (len(lam) + 2) * (np.abs(X) @ np.abs(lam))
+        rounding = product_rounding(X, lam)
         if not np.max(X @ lam + rounding) < float(pair.G.domain[1]) * (1 - 1e-15):
             return None
     omega = omega if pair.gamma == 1 else np.maximum(omega, 2.0**-96)

@@ -33,8 +33,10 @@ class Instance:
     @classmethod
     def of(cls, U: ArrayLike, normalize: bool, frequency_weights: ArrayLike | None) -> Instance:
         matrix, names = named_matrix(U)
-        counts = as_counts(frequency_weights, len(matrix))
-        return cls(matrix, names, counts if len(counts) else np.ones(len(matrix)), bool(normalize))
+        counts = as_counts(frequency_weights, len(matrix), U)
+        counts = counts if len(counts) else np.ones(len(matrix))
+        # Results keep U and explain themselves from it later, so it must be their own.
+        return cls(matrix.copy(order="K"), names, counts, bool(normalize))
 
     @cached_property
     def basis(self) -> Basis:

@@ -39,6 +39,8 @@ class Outcome(IntEnum):
 
 
 CONVERGED, SEPARATED, ABOVE_CEILING, SINGULAR, STATIONARY, STALLED = map(int, Outcome)
+#: On the boundary Q grows without end. A Q of this much for each row is taken for infinite.
+_HOPELESS = 10.0
 
 
 class Ascent(NamedTuple):
@@ -217,3 +219,42 @@ def _newton(
         refresh = int(drift > min(0.05, 1e-5 * m * m) or decrement > 0.05 * previous or not sound)
         length, first = 1.0, False
     return STALLED, value
+
+
+def ascend_for_each_sign(
+    X: Array, G: Convex, signs: Array, adjustment: float = 0.0
+) -> tuple[Array, Array]:
+    """Q and λ of X with its rows multiplied by each row of `signs`. Q is inf off the interior.
+
+    With an `adjustment`, each of those matrices gets one more row: −adjustment times its mean.
+    """
+    XT = np.zeros((X.shape[1], len(X) + bool(adjustment)))
+    XT[:, : len(X)] = X.T
+    values, lam, tape = np.empty(len(signs)), np.zeros((len(signs), len(XT))), G.jet
+    _for_each_sign(
+        XT, signs, adjustment, tape.code, tape.constants, tape.registers, *G.slope_range,
+        values, lam,
+    )  # fmt: skip
+    return values, lam
+
+
+@compiled(OUT_MATRIX, MATRIX, FLOAT, CODE, MATRIX, INT, FLOAT, FLOAT, OUT_VECTOR, OUT_MATRIX)
+def _for_each_sign(
+    XT: Array, signs: Array, adjustment: float, code: Array, constants: Array, registers: int,
+    low: float, high: float, values: Array, lam: Array,
+) -> None:  # fmt: skip
+    (m, rows), n = XT.shape, signs.shape[1]
+    scale, omega, curvature = np.empty(rows), np.empty(rows), np.empty(rows)
+    H, none = np.empty((m, m)), np.empty(0)
+    for draw in range(len(signs)):
+        for i in range(rows):
+            scale[i] = signs[draw, i] if i < n else -adjustment / n
+        for j in range(m if rows > n else 0):
+            XT[j, n] = 0.0
+            for i in range(n):
+                XT[j, n] += scale[i] * XT[j, i]
+        outcome, value = _newton(
+            XT, scale, none, none, code, constants, registers, low, high,
+            _HOPELESS * rows, 4, lam[draw], omega, curvature, H,
+        )  # fmt: skip
+        values[draw] = np.inf if outcome in (SEPARATED, ABOVE_CEILING) else value

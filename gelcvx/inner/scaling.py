@@ -6,9 +6,13 @@ import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
 from gelcvx.arrays import Array
-from gelcvx.checker.hull import REDUNDANCY
+from gelcvx.checker.redundancy import REDUNDANCY, allowance, misses, without_noise
 
 _CHUNK = 16384
+#: The search keeps to this share of what the checker allows, so that rounding cannot part them.
+_MARGIN = 0.9
+#: A column's typical size is at least this share of its largest, so that nothing overflows.
+_LEAST_TYPICAL = 1e-150
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def find_basis(U: Array) -> Basis:
         inverse, _ = lapack.dtrtri(R)
         if (condition := np.abs(inverse).max()) < 1e3:
             return Basis(list(range(m)), inverse * (np.sqrt(n) / norms[:, None]), {}, condition)
-    kept, redundant = _independent(U, _sizes(U))
+    kept, redundant = _independent(U)
     if not kept:
         return Basis([], np.empty((0, 0)), redundant, 1.0)
     whitener, condition = whiten_by_qr(U, kept)
@@ -85,33 +89,56 @@ def _triangle(U: Array, sizes: Array, columns: list[int], *, balance_rows: bool)
     return R
 
 
-def _independent(U: Array, sizes: Array) -> tuple[list[int], dict[int, list[float]]]:
+def _typical_sizes(U: Array, sizes: Array) -> Array:
+    """The median magnitude of each column's nonzero entries, which a few huge rows cannot move."""
+    medians = [np.median(np.abs(column[column != 0])) if column.any() else 1.0 for column in U.T]
+    return np.maximum(medians, _LEAST_TYPICAL * sizes)
+
+
+def _independent(U: Array) -> tuple[list[int], dict[int, list[float]]]:
+    """The columns to keep, and each other column's coefficients on them."""
     # Rows are balanced first: one huge row would make independent columns look collinear.
-    m = U.shape[1]
-    R = _triangle(U, sizes, list(range(m)), balance_rows=True)
+    m, sizes = U.shape[1], _sizes(U)
+    typical = _typical_sizes(U, sizes)
+    R = _triangle(U, typical, list(range(m)), balance_rows=True)
     norms = np.maximum(np.linalg.norm(R, axis=0), 1e-300)
+    R = R / norms
     earlier_first = np.linspace(1.0, 0.9, m)
-    pivoted, order = qr(R / norms * earlier_first, mode="r", pivoting=True)
-    rank = int(np.sum(np.abs(pivoted.diagonal()) > REDUNDANCY))
+    pivoted, order = qr(R * earlier_first, mode="r", pivoting=True)
+    kept = sorted(order[: np.sum(np.abs(pivoted.diagonal()) > REDUNDANCY)].tolist())
+    # R's columns stand for U's divided by typical·norms; a claim's are divided by `sizes`.
+    stretch = sizes / typical / norms
+    row_sizes = np.zeros(len(U))
+    for column, size in zip(U.T, sizes, strict=True):
+        np.maximum(row_sizes, np.abs(column) / size, out=row_sizes)
+
+    def combination(j: int) -> list[float] | None:
+        """Column j's coefficients, if the kept columns give it in every row."""
+        if not U[:, j].any():
+            return [0.0] * len(kept)
+        for guess in reversed(without_noise(_least_squares(R[:, kept], R[:, j]))):
+            used = [i for i, a in zip(kept, guess, strict=True) if a]
+            coefficients = np.zeros(m)
+            coefficients[used] = _least_squares(R[:, used], R[:, j]) * stretch[used] / stretch[j]
+            claim = U[:, j] / sizes[j], U[:, used] / sizes[used], coefficients[used]
+            allowed = np.minimum(allowance(*claim), REDUNDANCY * row_sizes)
+            if np.all(misses(*claim) <= _MARGIN * allowed):
+                return coefficients[kept].tolist()
+        return None
+
     while True:
-        kept, redundant = sorted(order[:rank].tolist()), {}
-        for j in sorted(order[rank:].tolist()):
-            fitted = np.linalg.lstsq(R[:, kept] / norms[kept], R[:, j], rcond=1e-16)[0]
-            redundant[j] = (fitted / norms[kept]).tolist()
-        if all(_reproduced(U, sizes, kept, j, np.array(a)) for j, a in redundant.items()):
+        redundant = {}
+        for j in (j for j in range(m) if j not in kept):
+            if (coefficients := combination(j)) is None:
+                kept = sorted([*kept, j])
+                break
+            redundant[j] = coefficients
+        else:
             return kept, redundant
-        rank += 1
 
 
-def _reproduced(U: Array, sizes: Array, kept: list[int], j: int, coefficients: Array) -> bool:
-    """Whether column j is that combination of the kept ones in every row, with room to spare."""
-    for start in range(0, len(U), _CHUNK):
-        chunk = U[start : start + _CHUNK] / sizes
-        error = np.abs(chunk[:, j] - chunk[:, kept] @ coefficients)
-        error += 2.0**-52 * (len(kept) + 2) * (np.abs(chunk[:, kept]) @ np.abs(coefficients))
-        if np.any(error > 0.9 * REDUNDANCY * np.abs(chunk).max(axis=1)):
-            return False
-    return True
+def _least_squares(A: Array, b: Array) -> Array:
+    return np.asarray(np.linalg.lstsq(A, b, rcond=1e-16)[0], dtype=float)
 
 
 def orthonormalizer(A: Array) -> Array:

@@ -11,7 +11,7 @@ from flint import fmpq, fmpq_mat
 from scipy.linalg import qr
 from scipy.optimize import nnls
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, product_rounding
 from gelcvx.divergences.symbolic import Number
 from gelcvx.inner.rational import (
     End,
@@ -168,7 +168,7 @@ def _whitener(X: Array) -> Array:
 def _separates(X: Array, lam: Array) -> bool:
     """Whether every λ'X_i is negative by more than rounding error could account for."""
     with np.errstate(all="ignore"):
-        rounding = 2.0**-52 * (X.shape[1] + 2) * (np.abs(X) @ np.abs(lam)) + 1e-300
+        rounding = product_rounding(X, lam) + 1e-300
         return bool(np.all(X @ lam + rounding < 0))
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import NONE, Array, as_counts, as_floats, as_matrix
+from gelcvx.arrays import NONE, Array, as_counts, as_floats, as_matrix, column_names, row_labels
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
@@ -94,8 +95,8 @@ def solve(
     if method == "newton" and solver is None and not normalize:
         # Convergence shows U to be finite and of full rank, so nothing else need read it.
         matrix = as_matrix(U, "U")
-        counts = as_counts(frequency_weights, len(matrix))
-        lam = NONE if start is None else _as_start(start, matrix.shape[1])
+        counts = as_counts(frequency_weights, len(matrix), U)
+        lam = NONE if start is None else _as_start(start, U, matrix.shape[1])
         outcome, value, lam, omega, _, _ = ascend(
             transposed(matrix), divergence.dual_side, lam, counts=counts
         )
@@ -110,7 +111,12 @@ def solve(
     return solve_instance(instance, divergence, Method(method, solver), hint)
 
 
-def _as_start(start: ArrayLike, m: int) -> Array:
+def _as_start(start: Any, U: ArrayLike, m: int) -> Array:
+    if (index := row_labels(start)) is not None and index.dtype.kind != "i":
+        names, by_name = column_names(U, m, "U"), {str(key): x for key, x in start.items()}
+        if sorted(map(str, index)) != sorted(names):
+            raise ValueError(f"start has labels, so they must be the moments: {', '.join(names)}")
+        start = [by_name[name] for name in names]
     lam = np.atleast_1d(as_floats(start, "start"))
     if lam.shape != (m,) or not np.isfinite(lam).all():
         raise ValueError(f"start must be {m} finite numbers, one for each moment")
