@@ -12,7 +12,7 @@ import gelcvx as gc
 
 def main():
     data, formula = gc.datasets.mroz(), gc.datasets.MROZ_FORMULA
-    ours = gc.IVModel.from_formula(formula, data).fit(gc.CUE)
+    ours = gc.IVModel.from_formula(formula, data).fit(gc.CUE, covariance="classical")
     # linearmodels centres Ω unless told not to, which turns T into T/(1 − T/n).
     theirs = IVGMMCUE.from_formula(formula, data)
     theirs = IVGMMCUE(

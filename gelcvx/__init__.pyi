@@ -22,8 +22,8 @@ from .inner.programs import primal_problem as primal_problem
 from .inner.solve import solve as solve
 from .model import IVModel as IVModel
 from .model import MomentModel as MomentModel
-from .outer.estimation import EstimationError as EstimationError
-from .outer.estimation import InfeasibleError as InfeasibleError
+from .outer.errors import EstimationError as EstimationError
+from .outer.errors import InfeasibleError as InfeasibleError
 from .studies import designs as designs
 from .studies.monte_carlo import monte_carlo as monte_carlo
 from .studies.store import load_study as load_study

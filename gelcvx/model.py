@@ -15,8 +15,10 @@ from gelcvx.arrays import (
     Array,
     as_floats,
     as_matrix,
+    column_labels,
     column_names,
     iv_matrices,
+    require_aligned,
     require_finite,
 )
 from gelcvx.display import Report, block
@@ -27,14 +29,16 @@ from gelcvx.inner.hull import HullCertificate, check_hull
 from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import Method, solve
 from gelcvx.moments.formula import build_matrices
-from gelcvx.moments.frames import as_frame, column, require_aligned
+from gelcvx.moments.frames import as_frame, column
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.system import System, function_system, linear_system
 from gelcvx.moments.user import UserFunction, mean_function
-from gelcvx.outer.constraints import Bounds, Constraints, Restrictions, as_box, as_theta
+from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.diagnosis import require_no_new_ties
 from gelcvx.outer.estimators import as_estimator
-from gelcvx.outer.fitting import estimate, pose, with_automatic_bandwidth
+from gelcvx.outer.fitting import estimate, first_guess, pose, with_automatic_bandwidth
+from gelcvx.outer.parameters import Bounds, as_box, as_theta, is_labelled
+from gelcvx.outer.restrictions import Restrictions
 from gelcvx.proofs.feasible_set import FeasibleSet, feasible_set
 from gelcvx.proofs.regions import Region, check_region
 from gelcvx.results import Fit
@@ -110,8 +114,9 @@ class Model(Report):
         Q is NaN, and the status "failed", where the moments are not finite.
         """
         names = self.system.names
-        if isinstance(thetas, pd.DataFrame) and not isinstance(thetas.columns, pd.RangeIndex):
-            grid = np.array([as_theta(row, names, "thetas") for _, row in thetas.iterrows()])
+        if (labels := column_labels(thetas)) is not None and is_labelled(labels, names):
+            table = as_frame(thetas)
+            grid = np.array([as_theta(row, names, "thetas") for _, row in table.iterrows()])
         else:
             grid = as_floats(thetas, "thetas")
             grid = as_matrix(grid if len(names) == 1 else np.atleast_2d(grid), "thetas")
@@ -149,23 +154,28 @@ class Model(Report):
         start : One more starting value.
         bounds : ``{"name": (low, high)}``, or a pair for each parameter.
         restrictions : As for `Fit.lr_test`.
-        covariance : "default", "implied" (weighted by the probabilities) or "robust" (to
-            misspecification).
+        covariance : "robust" is the sandwich, "classical" is Theorem 13.5's matrix, and "implied"
+            weights that by the probabilities. The "default" is the sandwich for GEL and the
+            classical matrix for GMM, corrected for the number of clusters or blocks if any.
         effort : Scales the number of starts; 0 is a local search.
 
         Raises
         ------
         InfeasibleError : If no feasible θ is found. It carries a certificate.
-        EstimationError : If the infimum is at infinity, θ is not identified or the moments jump.
+        EstimationError : If the least T is not at a regular minimum, as when it is at infinity or
+            θ is not identified; if m = k and there is no root; or if the moments jump.
         """
         system, inner = self.system, Method(method, solver)
         if not (isinstance(effort, Real) and 0 <= effort <= 1000):
             raise ValueError(f"effort must be between 0 and 1000, not {effort!r}")
         system.require_enough_rows()
-        constraints = Constraints.of(system.names, system.pinned, bounds)
-        if restrictions is not None:
-            require_no_new_ties(system, constraints := constraints.restricted(restrictions))
+        constraints = Constraints.of(system.names, system.exact.pinned, bounds)
+        system = system.within(constraints.lower, constraints.upper)
         starts = [] if start is None else [as_theta(start, system.names, "start")]
+        if restrictions is not None:
+            trial = starts[0] if starts else first_guess(system, constraints)
+            constraints = constraints.restricted(restrictions, trial)
+            require_no_new_ties(system, constraints)
         problem = pose(system, as_estimator(divergence), inner, constraints, effort)
         return Fit.of(estimate(problem, starts), inner, covariance)
 
@@ -236,19 +246,19 @@ class IVModel(Model):
         Rows with a missing value in any variable are dropped, and the summary counts them.
         A formula runs Python, so never build one from text that you do not trust.
         """
-        require_aligned({"data": data, **sampling})
         frame = as_frame(data)
+        require_aligned({"data": data, **sampling})
         if frame.empty:
             raise ValueError(f"data is empty: its shape is {frame.shape}")
         sampling = _resolve(sampling, frame)
         per_row = {key: sampling[key] for key in _PER_ROW if key in sampling}
         given = Sampling.of(np.ones(len(frame), dtype=bool), **per_row)
-        parts = build_matrices(formula, frame, given.used)
+        parts = build_matrices(formula, frame, given.used, given.counts)
         design = Sampling.of(parts.complete | ~given.used, **sampling)
+        system = linear_system(parts.y, parts.D, parts.W, parts.names, parts.instruments, design)
+        parts.require_endogeneity(system)
         model = cls.__new__(cls)
-        model._adopt(
-            linear_system(parts.y, parts.D, parts.W, parts.names, parts.instruments, design)
-        )
+        model._adopt(system)
         return model
 
     def check_region(self, bounds: Bounds | None = None, *, budget: float = 30.0) -> Region:
@@ -266,7 +276,7 @@ class IVModel(Model):
     def _plain_arrays(self) -> tuple[Array, pd.DataFrame, pd.DataFrame]:
         system = self.system
         assert system.iv is not None
-        if system.moments is not system.base or len(system.pinned):
+        if system.moments is not system.base or len(system.exact.rows):
             raise ValueError(
                 "exact regions are for rows of the form W_i (y_i − D_i'θ): not for clustered, "
                 "smoothed or adjusted models, nor for rows that have a dummy of their own"
@@ -280,10 +290,11 @@ class MomentModel(Model):
 
     Parameters
     ----------
-    function : ``function(theta, data)`` returns U, of shape (n, m). Overflow or NaN at a trial θ
-        makes the search step back.
-    data : Passed to `function` as it is. If it is a frame, an array or a dict of columns, the rows
-        where it has a missing value and U is NaN at `start` are dropped and counted.
+    function : ``function(theta, data)`` returns U, of shape (n, m). At a trial θ, overflow, NaN
+        or a ValueError makes the search step back. It is called at and beside `start` here, and
+        only within the bounds by a fit.
+    data : The model keeps a copy, with its numbers in 64 bits, and passes that to `function`. A row
+        is dropped and counted if U is NaN there at `start` because of a missing value.
     start : A starting value for θ.
     names : The parameters' names.
     jacobian : ``jacobian(theta, data)`` returns ∂U/∂θ, of shape (n, m, k). It is checked against
@@ -309,8 +320,12 @@ class MomentModel(Model):
         if not names:
             raise ValueError("start is empty; solve() handles moments with no parameter")
         theta = as_theta(start, names, "start")
-        require_aligned({"data": data, **sampling})
         user = UserFunction.of(function, jacobian, data, theta)
+        rows = {"data": data, **sampling}
+        # A frame that the function builds from arrays is numbered from 0, which says nothing.
+        if sampling and user.index is not None and not _is_default(user.index):
+            rows["the function's value"] = pd.Series(index=user.index)
+        require_aligned(rows, user.shape[0])
         if any(isinstance(sampling.get(key), str) for key in _PER_ROW):
             sampling = _resolve(sampling, as_frame(data))
         self._adopt(function_system(user, theta, names, Sampling.of(user.complete, **sampling)))
@@ -333,6 +348,10 @@ class MomentModel(Model):
         model = cls.__new__(cls)
         model._adopt(function_system(user, start, names, Sampling.of(user.complete, **sampling)))
         return model
+
+
+def _is_default(index: pd.Index) -> bool:
+    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
 
 
 def _resolve(sampling: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:

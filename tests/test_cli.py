@@ -90,7 +90,7 @@ def test_the_demo_fails_when_its_evidence_does(monkeypatch):
     ],
 )
 def test_fit_matches_the_reference(flags, name):
-    found, expected = record("fit", *MROZ, *flags), REFERENCE[name]
+    found, expected = record("fit", *MROZ, *flags, "--covariance", "classical"), REFERENCE[name]
     assert found["statistic"] == pytest.approx(expected["statistic"], abs=1e-8)
     assert found["params"] == pytest.approx(expected["params"], rel=1e-5)
     assert found["std_errors"] == pytest.approx(expected["std_errors"], rel=1e-5)

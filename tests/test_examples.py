@@ -22,8 +22,13 @@ def test_wilks():
 
 
 def test_ragusa():
-    table = run("ragusa", 20, 1)
-    assert len(table) == 9 and not table["failed"].any() and table["z"].abs().max() < 4
+    """With 400 replications, a bias of 0 at n = 100 would have a z below −3.5."""
+    table = run("ragusa", 400, 1)
+    assert len(table) == 9 and not table["failed"].any()
+    gel = table.drop("GMM", level="estimator")
+    assert gel["z"].abs().max() < 3
+    assert gel["MSE"].tolist() == pytest.approx(gel["his MSE"].tolist(), rel=0.25)
+    assert table.loc[(100, "GMM"), "z"] < -3  # his GMM column is not reproduced; see below
 
 
 def test_many_instruments():
@@ -44,8 +49,26 @@ def test_hull_failures():
 
 
 def test_analytic_bias():
-    table = run("analytic_bias", 60, 1)
-    assert len(table) == 4 and table["z"].abs().max() < 4
+    table = run("analytic_bias", 700, 1)
+    assert len(table) == 4 and table["z"].abs().max() < 3
+    # GMM's bias is four simulation errors from 0, so a missing term would show.
+    assert table.loc["GMM", "analytic"] > 3.5 * table.loc["GMM", "mean_bias_se"]
+
+
+def test_wald_coverage():
+    table = run("wald_coverage", 25, 1)
+    assert table.shape == (4, 6)
+    hard = table.iloc[1:]
+    assert (
+        hard.filter(like="default").mean(axis=None)
+        > 88
+        > hard.filter(like="classical").mean(axis=None)
+    )
+
+
+def test_few_clusters():
+    table = run("few_clusters", 25, 1, ["GMM"], [10])
+    assert len(table) == 8 and 1 < table["Wald"].mean() < 9
 
 
 def test_figures(tmp_path):

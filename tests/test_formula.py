@@ -228,3 +228,85 @@ def test_every_frame_gives_the_reference_fit(library):
 )
 def test_a_constant_written_in_a_bracket_is_an_instrument(bracket, instruments):
     assert set(design(f"y ~ 0 + [d ~ {bracket}]").instruments) == instruments
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ I(d**2) + [d ~ z]", r"I\(d \*\* 2\) would be an instrument, but it depends on d"),
+        ("y ~ d:x + [d ~ z]", "d:x would be an instrument"),
+        ("y ~ d + [np.exp(d) ~ z]", "d would be an instrument"),
+        ("y ~ [d ~ z + z:d]", "z:d would be an instrument"),
+        ("y ~ x + C(d > 0) + [x:d ~ x:z]", "would be an instrument, but it depends on x:d"),
+        ("np.exp(y) ~ x + center(y)", "which is the response"),
+        ("y ~ x + [d ~ z + i] - i", "'- i' has nothing to remove"),
+        ("y ~ x + [d ~ z - x]", "'- x' has nothing to remove"),
+        ("y ~ -x + z", "'- x' has nothing to remove"),
+        ("y - x ~ z", "'- x' has nothing to remove"),
+        ("y ~ x + [d ~ z - 1]", "cannot remove the intercept"),
+        ("y ~ 2:x", r"write I\(2 \* x\)"),
+        ("y ~ [d ~ z:3]", r"write I\(z \* 3\)"),
+        ("y ~ x + x:x", r"write I\(x\*\*2\)"),
+        ("y ~ x*x", r"write I\(x\*\*2\)"),
+        ("y ~ (x)**2", r"write I\(x\*\*2\)"),
+    ],
+)
+def test_terms_that_would_mean_another_model_are_refused(formula, message):
+    with pytest.raises(ValueError, match=message):
+        design(formula)
+
+
+@pytest.mark.parametrize(
+    ("formula", "W"),
+    [
+        ("y ~ x + [d + x:d ~ z + x:z]", "Intercept x z x:z"),
+        ("y ~ 0 + [I(d / x) ~ I(z / x)]", "I(z/x)"),
+        ("I(y - x) ~ x*z - x:z", "Intercept x z"),
+    ],
+)
+def test_a_shared_exogenous_variable_is_no_fault(formula, W):
+    assert [name.replace(" ", "") for name in design(formula).instruments] == W.split()
+
+
+def test_an_endogenous_regressor_in_the_span_of_the_instruments_is_named():
+    data = F.assign(copy=2 * F.z - F.x, rest=F.z - F.d)
+    with pytest.raises(ValueError, match="copy is marked endogenous"):
+        gc.IVModel.from_formula("y ~ x + [d + copy ~ z + scale]", data)
+    # As with schooling and experience, only the sum of these two is an instrument.
+    assert gc.IVModel.from_formula("y ~ [d + rest ~ z + scale]", data).names[1:] == ["d", "rest"]
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "center(x)",
+        "scale(x)",
+        "scale(x, center=False, ddof=0)",
+        "standardize(x)",
+        "poly(x, 2)",
+        "bs(x, df=4)",
+        "I(x - x.mean())",
+        "I(x > np.median(x))",
+    ],
+)
+def test_transforms_count_frequency_weights(term):
+    data = F.assign(count=np.where(F.x > 0, 4, np.arange(N) % 2), z=F.z.mask(F.index == 3))
+    formula, rows = f"y ~ {term} + z", data.index.repeat(data["count"])
+    counted = gc.IVModel.from_formula(formula, data, frequency_weights="count").fit()
+    repeated = gc.IVModel.from_formula(formula, data.loc[rows]).fit()
+    assert counted.params.to_dict() == pytest.approx(repeated.params.to_dict())
+
+
+def test_huge_frequency_weights_are_not_spelled_out():
+    data = F.assign(count=10**9 * (1 + (F.x > 0)))
+    found = gc.IVModel.from_formula("x ~ center(z)", data, frequency_weights="count").fit()
+    assert found.params["Intercept"] == pytest.approx(np.average(F.x, weights=data["count"]))
+    with pytest.raises(ValueError, match=r"poly\(\) may depend on how often"):
+        gc.IVModel.from_formula("y ~ poly(x, 2)", data, frequency_weights="count")
+
+
+def test_a_term_that_fails_is_reported_without_colour_codes():
+    for term in ("I(x.nothing)", "log(x, y, z)", "x + (z"):
+        with pytest.raises(ValueError) as caught:
+            design(f"y ~ {term}")
+        assert "\x1b" not in str(caught.value)

@@ -204,8 +204,8 @@ def test_the_bartlett_factor_is_the_mean_statistic_under_the_null():
 def test_the_bootstrap_imposes_the_null_on_a_model_that_violates_it(name):
     found = gc.IVModel(*iv_sample(2, n=400, bias=0.5)).fit(name)
     settings = gc.Bootstrap(replications=150)
-    null = found.estimate.problem.constraints.restricted({"D0": 0.7})
     theta = np.array([0.7])
+    null = found.estimate.problem.constraints.restricted({"D0": 0.7}, theta)
     assert found.statistic > 12
     assert settings.draws(found.estimate, theta, None).mean() == pytest.approx(2, abs=0.6)
     assert settings.draws(found.estimate, theta, null).mean() == pytest.approx(1, abs=0.4)
@@ -271,7 +271,7 @@ def test_a_jacobian_is_used_and_checked():
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9])
-@pytest.mark.parametrize("start", [0.001, 30.0])
+@pytest.mark.parametrize("start", [0.0, 0.001, 30.0])
 def test_nonlinear_fits_ignore_units_and_step_back_from_nan(scale, start):
     x = np.random.default_rng(0).exponential(size=100)
     built = gc.MomentModel(lambda t, x: x - np.sqrt(t / scale), x, [start * scale])

@@ -41,7 +41,8 @@ def fit(case, name):
 
 
 def distance(found, wanted):
-    return np.abs((found.params - pd.Series(wanted["params"])) / found.std_errors).max(skipna=False)
+    errors = found.with_covariance("classical").std_errors
+    return np.abs((found.params - pd.Series(wanted["params"])) / errors).max(skipna=False)
 
 
 @pytest.mark.parametrize(("case", "name"), CASES)
@@ -50,7 +51,8 @@ def test_estimates(case, name):
     assert list(found.params.index) == list(wanted["params"])
     assert found.statistic == pytest.approx(wanted["statistic"], abs=1e-8)
     assert distance(found, wanted) < 1e-5
-    assert found.std_errors.to_dict() == pytest.approx(wanted["std_errors"], rel=1e-5)
+    classical = found.with_covariance("classical").std_errors
+    assert classical.to_dict() == pytest.approx(wanted["std_errors"], rel=1e-5)
     if "LM" in wanted:
         implied = found.with_covariance("implied").std_errors
         assert implied.to_dict() == pytest.approx(wanted["std_errors_implied"], rel=1e-5)

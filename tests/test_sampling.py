@@ -68,14 +68,15 @@ def test_each_design_is_a_change_to_the_rows(build, method):
         (build(Y, D, W).adjusted(), lambda U: np.vstack([U, -np.log(120) / 2 * U.mean(axis=0)])),
     ]
     for built, transform in cases:
-        found, wanted = built.fit("ET", method=method), by_hand(transform).fit("ET")
+        found = built.fit("ET", method=method, covariance="robust")
+        wanted = by_hand(transform).fit("ET")
         assert found.statistic == pytest.approx(wanted.statistic, abs=1e-6)
         assert found.std_errors.tolist() == pytest.approx(wanted.std_errors.tolist(), rel=1e-4)
         assert 2 * found.solution.value == pytest.approx(found.statistic, abs=1e-6)
 
 
 def test_the_bartlett_window():
-    found = gc.IVModel(Y, D, W, smoothing="Bartlett", bandwidth=1).fit()
+    found = gc.IVModel(Y, D, W, smoothing="Bartlett", bandwidth=1).fit(covariance="robust")
     wanted = by_hand(lambda U: (U[:-2] + 2 * U[1:-1] + U[2:]) / 4).fit()
     assert found.statistic == pytest.approx(wanted.statistic * 6 / 16)
     assert found.std_errors.tolist() == pytest.approx(

@@ -42,6 +42,38 @@ def test_rows_are_the_fits_of_the_documented_streams():
     assert_allclose(summary["coverage"], 1 - summary["lr_size"])
 
 
+@pytest.mark.parametrize("recipe", ["EL", lambda model: model.fit("ET")], ids=["name", "function"])
+def test_an_infeasible_truth_is_rejected_even_where_the_fit_fails(recipe):
+    def design(rng, n):
+        return gc.MomentModel.mean(rng.normal(size=(n, 2)), known={"mean1": 0})
+
+    study = gc.monte_carlo(design, {"own": recipe}, sizes=4, replications=60, truth=[0])
+    rejected = []
+    for r in range(60):
+        rng = np.random.default_rng(np.random.SeedSequence(0, spawn_key=(4, r)))
+        x = rng.normal(size=(4, 2))
+        member = "ET" if callable(recipe) else "EL"
+        at_truth, fitted = gc.solve(x, member), gc.solve(x[:, 1], member)
+        feasible = at_truth.status == "optimal"
+        rejected.append(
+            not feasible or 2 * (at_truth.value - fitted.value) > stats.chi2.isf(0.05, 1)
+        )
+    assert study.summary()["failed"].item() > 3
+    assert study.summary()["lr_size"].item() == pytest.approx(np.mean(rejected))
+
+
+def test_a_study_of_clusters_measures_the_fit_s_own_tests():
+    def design(rng, n):
+        return gc.MomentModel.mean(rng.normal(size=n), clusters=np.arange(n) % 8)
+
+    study = gc.monte_carlo(design, "CUE", sizes=24, replications=60, truth=[0])
+    covered = []
+    for r in range(60):
+        rng = np.random.default_rng(np.random.SeedSequence(0, spawn_key=(24, r)))
+        covered.append(stats.ttest_1samp(rng.normal(size=(3, 8)).mean(axis=0), 0).pvalue > 0.3)
+    assert study.summary(0.7)["coverage"].item() == pytest.approx(np.mean(covered))
+
+
 def test_summary_of_a_normal_mean():
     n, count = 8, 1000
     study = gc.monte_carlo(normal_mean, ["CUE"], sizes=n, replications=count, truth=[2.0])

@@ -148,25 +148,38 @@ def test_format_1_still_opens_and_resumes(tmp_path):
     assert tuple(saved.results) == COLUMNS and len(saved.results) == 24
     assert set(saved.results["status"]) == {"ok", "InfeasibleError"}
     assert np.isinf(saved.results["truth_statistic"]).any() and "misspecified" in str(saved)
-    run = partial(gc.monte_carlo, gc.designs.misspecified(), ["EL", "ET"], sizes=[8, 40])
+    with closing(sqlite3.connect(path)) as connection:
+        stored = pd.read_sql("SELECT * FROM results", connection).astype({"lr_statistic": float})
+    keys = ["n", "replication", "estimator"]
     pd.testing.assert_frame_equal(
-        run(replications=7, save=path).results.drop(columns="message"),
-        run(replications=7).results.drop(columns="message"),
-        atol=1e-6,
+        saved.results[stored.columns].sort_values(keys, ignore_index=True),
+        stored.sort_values(keys, ignore_index=True),
+        check_dtype=False,
     )
+    run = partial(gc.monte_carlo, gc.designs.misspecified(), ["EL", "ET"], sizes=[8, 40])
+    with pytest.raises(ValueError, match="classical"):  # the default when it was saved
+        run(replications=7, save=path)
+    assert Path(path).read_bytes() == FIXTURE.read_bytes()
+    run = partial(run, replications=7, fit_options={"covariance": "classical"})
+    for resumed in (run(save=path), load_study(path)):
+        pd.testing.assert_frame_equal(
+            resumed.results.drop(columns="message"),
+            run().results.drop(columns="message"),
+            atol=1e-6,
+        )
 
 
 def test_other_files_are_refused_and_left_alone(tmp_path):
     (tmp_path / "text").write_text("y,x\n" * 100)
     (tmp_path / "cut").write_bytes(FIXTURE.read_bytes()[:-4096])
     shutil.copy(FIXTURE, tmp_path / "newer")
-    for name, statement in (("newer", "PRAGMA user_version = 2"), ("other", "CREATE TABLE t (x)")):
+    for name, statement in (("newer", "PRAGMA user_version = 3"), ("other", "CREATE TABLE t (x)")):
         with closing(sqlite3.connect(tmp_path / name)) as connection:
             connection.execute(statement)
     words = {
         "text": "not a whole",
         "cut": "not a whole",
-        "newer": "format 2",
+        "newer": "format 3",
         "other": "not a saved",
     }
     for name, message in words.items():

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 import gelcvx as gc
 from gelcvx.cli.console import Exit, finish, needs_extra, writing
@@ -19,7 +18,7 @@ from gelcvx.files import atomic_write
 from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.enclosure import Enclosure
 from gelcvx.inner.hull import HullCertificate
-from gelcvx.outer.constraints import position
+from gelcvx.outer.parameters import position
 
 Options = dict[str, Any]
 
@@ -128,11 +127,16 @@ def profile(file: Path, formula: str, name: str, options: Options) -> NoReturn:
         values = np.linspace(low, high, points or 17)
     heights = found.profile(name, values).iloc[:, -1].to_numpy()
     rises = np.maximum(heights - found.statistic, 0.0)
-    table = pd.DataFrame({"value": values, "T": heights, "LR": rises, "p": chdtrc(1, rises)})
+    reference = found.design.ratio(np.eye(len(model.names))[[j]])
+    pvalues = [np.nan if np.isnan(rise) else reference.pvalue(rise) for rise in rises]
+    table = pd.DataFrame({"value": values, "T": heights, "LR": rises, "p": pvalues})
     title = f"{found.estimator} profile of {name}: the least T over the other parameters"
+    about = [("estimate", f"{centre:.6g}"), ("T", f"{found.statistic:.6f}")]
+    if reference.label != "χ²":
+        about.append(("p-values", reference.label))
     formats = {"value": "{:.6g}".format, "p": "{:.4f}".format}
     parts = [
-        block(title, [("estimate", f"{centre:.6g}"), ("T", f"{found.statistic:.6f}")]),
+        block(title, [*about, *(("note", note) for note in reference.notes)]),
         table.to_string(index=False, formatters=formats, float_format="{:.6f}".format),
     ]
     record = fit_record(found) | {"parameter": name, "profile": table.to_dict("list")}

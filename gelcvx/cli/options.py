@@ -188,7 +188,7 @@ search = _group(
     solver,
     click.option(
         "--covariance",
-        type=_choice("default", "implied", "robust"),
+        type=_choice("default", "classical", "implied", "robust"),
         default="default",
         help="The kind of standard errors.",
     ),

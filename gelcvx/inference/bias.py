@@ -16,7 +16,6 @@ import pandas as pd
 
 from gelcvx.arrays import Array
 from gelcvx.display import Report
-from gelcvx.inference.covariance import free_steps
 from gelcvx.moments.base import Local
 from gelcvx.outer.estimation import Estimate
 from gelcvx.outer.estimators import Estimator
@@ -61,7 +60,7 @@ def second_order_bias(estimate: Estimate) -> Bias:
     _require_expansion(estimate)
     problem, theta = estimate.problem, estimate.theta
     # The adjusted row moves θ̂ by less than 1/n.
-    moments, steps = problem.system.unadjusted, free_steps(problem, theta)
+    moments, steps = problem.system.unadjusted, estimate.steps
     local, n = moments.at(moments.point(theta)), moments.mass.sum()
     w = moments.mass / n
     root = np.linalg.cholesky(local.second_moment(w))
@@ -106,7 +105,7 @@ def _shares(estimator: Estimator) -> list[float]:
 
 
 def _require_expansion(estimate: Estimate) -> None:
-    problem, theta = estimate.problem, estimate.theta
+    problem = estimate.problem
     constraints = problem.constraints
     if problem.estimator.steps == 1:
         raise ValueError("the bias terms are for efficient estimators; fit 'GMM' or a divergence")
@@ -116,7 +115,6 @@ def _require_expansion(estimate: Estimate) -> None:
         raise ValueError(
             "the bias terms allow linear restrictions only; write the model in its free parameters"
         )
-    room = np.minimum(theta - constraints.lower, constraints.upper - theta)
-    on_bound = room <= 1e-10 * np.abs(problem.moments.metric(theta)).max(axis=1)
-    for j in np.setdiff1d(np.flatnonzero(on_bound), constraints.fixed)[:1]:
-        raise ValueError(f"{constraints.names[j]} is on a bound, where the bias has no expansion")
+    if estimate.on_bounds:
+        name = constraints.names[estimate.on_bounds[0]]
+        raise ValueError(f"{name} is on a bound, where the bias has no expansion")

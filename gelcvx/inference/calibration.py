@@ -4,18 +4,21 @@ Rows are drawn with EL's probabilities at the restricted estimate (Brown and New
 every moment condition holds in the resampled population, even in an overidentified model.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import chdtrc, chdtri
 
 from gelcvx.arrays import Array, require_count
 from gelcvx.divergences.family import EL
-from gelcvx.inference.tests import TestResult, improved, overidentification, restrict
+from gelcvx.inference.references import ChiSquared, Reference, Simulated
+from gelcvx.inference.resampling import Resampler
+from gelcvx.inference.statistics import overidentification
+from gelcvx.inference.tests import improved, restrict
 from gelcvx.inner.solve import solve
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.estimation import Estimate, EstimationError, Problem
+from gelcvx.outer.errors import EstimationError
+from gelcvx.outer.estimation import Estimate
 from gelcvx.outer.fitting import estimate
 from gelcvx.parallel import replicate
 
@@ -42,7 +45,10 @@ class Bootstrap:
     def draws(
         self, fit: Estimate, theta: Array, null: Constraints | None, kind: str | None = None
     ) -> Array:
-        """LR statistics of `null`, or overidentification statistics, where θ is true."""
+        """LR statistics of `null`, or overidentification statistics, where θ is true.
+
+        A draw is inf if the resample has no estimate, and NaN if it cannot test the null at all.
+        """
         require_count(self.replications, "replications", 1)
         require_count(self.seed, "seed", 0)
         rows = fit.problem.system.unadjusted
@@ -54,53 +60,50 @@ class Bootstrap:
             )
         # Smoothed rows overlap; they hold the information of this many independent ones.
         size = round(rows.mass.sum() * rows.factor)
-        task = partial(_draw, fit.problem, theta, null, kind, tilt.probabilities, size)
+        resampler = Resampler.of(fit.problem, theta)
+        task = partial(_draw, resampler, null, kind, tilt.probabilities, size)
         options = {"seed": self.seed, "n_jobs": self.n_jobs, "progress": self.progress}
         return np.array(replicate(task, self.replications, label="bootstrap", **options))  # type: ignore[arg-type]
 
-    def calibrate(self, test: TestResult, draws: Array) -> TestResult:
-        notes = test.notes
+    def reference(self, draws: Array, df: int) -> Reference:
+        """The distribution of the draws, or χ² times their Bartlett factor."""
+        notes: tuple[str, ...] = ()
+        if unusable := int(np.isnan(draws).sum()):
+            notes += (
+                f"{unusable} resamples lost the rows that the null is about, and are left out",
+            )
+            draws = draws[~np.isnan(draws)]
         if lost := int(np.isinf(draws).sum()):
             fate = "left out of the mean" if self.bartlett else "counted as exceeding the statistic"
             notes += (f"{lost} of {len(draws)} resamples had no estimate; they are {fate}",)
-        if self.bartlett:
-            factor = _bartlett_factor(draws, test.df)
-            statistic = test.statistic / factor
-            pvalue, label = chdtrc(test.df, statistic), f"χ², Bartlett factor {factor:.4f}"
-            test = replace(test, statistic=statistic)
-        else:
-            pvalue = (1 + np.sum(draws >= test.statistic)) / (1 + len(draws))
-            label = f"bootstrap, {len(draws)} resamples"
-        return replace(test, pvalue=float(pvalue), calibration=label, notes=notes)
-
-    def critical_value(self, draws: Array, df: int, level: float) -> float:
-        if self.bartlett:
-            return float(chdtri(df, 1 - level)) * _bartlett_factor(draws, df)
-        rank = int(np.ceil(level * (len(draws) + 1) - 1e-9))
-        if rank > len(draws):
-            raise ValueError(f"{len(draws)} replications are too few for level {level}")
-        return float(np.sort(draws)[rank - 1])
+        if not self.bartlett:
+            return Simulated(draws, f"bootstrap, {len(draws)} resamples", notes=notes)
+        if not lost < len(draws) / 2:
+            raise EstimationError("most resamples have no estimate, so there is no Bartlett factor")
+        factor = float(draws[np.isfinite(draws)].mean() / df)
+        return ChiSquared(df, factor, f"χ², Bartlett factor {factor:.4f}", notes)
 
 
-def as_bootstrap(calibration: Bootstrap | str) -> Bootstrap:
+#: None is the sampling design's own reference, and "asymptotic" is χ² whatever the design.
+Calibration = Bootstrap | str | None
+
+
+def as_bootstrap(calibration: Calibration) -> Bootstrap | None:
+    """The bootstrap that a calibration asks for, if any."""
     if isinstance(calibration, Bootstrap):
         return calibration
-    if calibration not in ("bootstrap", "bartlett"):
+    if calibration not in (None, "asymptotic", "bootstrap", "bartlett"):
         raise ValueError(
-            f"calibration must be 'bootstrap', 'bartlett' or a Bootstrap, not {calibration!r}"
+            "calibration must be 'asymptotic', 'bootstrap', 'bartlett' or a Bootstrap, not "
+            f"{calibration!r}"
         )
+    if calibration in (None, "asymptotic"):
+        return None
     return Bootstrap(bartlett=calibration == "bartlett")
 
 
-def _bartlett_factor(draws: Array, df: int) -> float:
-    if np.isinf(draws).mean() > 0.5:
-        raise EstimationError("most resamples have no estimate, so there is no Bartlett factor")
-    return float(draws[np.isfinite(draws)].mean() / df)
-
-
 def _draw(
-    problem: Problem,
-    theta: Array,
+    resampler: Resampler,
     null: Constraints | None,
     kind: str | None,
     probabilities: Array,
@@ -108,11 +111,11 @@ def _draw(
     rng: np.random.Generator,
 ) -> float:
     counts = rng.multinomial(size, probabilities / probabilities.sum())
-    rows = np.flatnonzero(counts)
     try:
-        fit = estimate(
-            problem.on(problem.moments.resampled(rows, counts[rows].astype(float))), [theta]
-        )
+        if (posed := resampler.posed(counts, null)) is None:
+            return np.nan
+        problem, null = posed
+        fit = estimate(problem, [resampler.theta])
         if not fit.minima:
             return np.inf
         if null is None:

@@ -1,4 +1,7 @@
-"""The covariance of θ̂."""
+"""The large-sample covariances of θ̂.
+
+Each is given by a square root S, with covariance SS' and one column for each free direction of θ.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -6,42 +9,113 @@ from numpy.typing import ArrayLike, NDArray
 from gelcvx.arrays import Array
 from gelcvx.inner.scaling import orthonormalizer
 from gelcvx.moments.user import UserFunction
-from gelcvx.outer.criteria import Profile, Quadratic
+from gelcvx.outer.criteria import Point, Profile, Quadratic
 from gelcvx.outer.diagnosis import SMOOTH_THEM, jumps
-from gelcvx.outer.estimation import Estimate, EstimationError, Problem
-from gelcvx.outer.spaces import ThetaSpace
+from gelcvx.outer.errors import EstimationError
+from gelcvx.outer.estimation import Estimate
+from gelcvx.outer.spaces import Chart, ThetaSpace
 
-KINDS = ("default", "implied", "robust")
-
-
-def free_steps(problem: Problem, theta: Array) -> Array:
-    """A basis, in natural units, of the steps in θ that the restrictions leave free."""
-    constraints = problem.constraints
-    if not (len(constraints.linear) or constraints.functions):
-        return problem.moments.metric(theta)
-    return ThetaSpace(problem.moments, constraints, theta).tangent(theta, [])
+#: In natural units even an irrelevant instrument gives an error of about √n. This much is rounding.
+_UNIDENTIFIED = 1e8
+#: Q's Hessian is checked against Q itself, this many of its own standard errors to each side.
+_PROBE = 0.5
+#: A Hessian is not believed if Q rises by less than this share of what it predicts.
+_BORNE_OUT = 0.5
 
 
-def covariance_root(estimate: Estimate, kind: str) -> Array:
-    """A matrix S with covariance SS', and one column for each free direction of θ.
+def classical_root(estimate: Estimate, *, implied: bool = False) -> Array:
+    """Theorem 13.5's (A'Ω⁻¹A)⁻¹/n with Ω uncentred, or for 2SLS its heteroskedastic sandwich.
 
-    "default" is (A'Ω⁻¹A)⁻¹/n with uniform means and Ω uncentred. "implied" weights A and Ω by the
-    probabilities. "robust" is the sandwich of the first-order conditions in θ and λ, which stays
-    valid when no θ satisfies the moment conditions.
+    The means are uniform, or weighted by the probabilities if `implied`.
     """
-    if kind not in KINDS:
-        raise ValueError(f"covariance must be 'default', 'implied' or 'robust', not {kind!r}")
     problem, theta = estimate.problem, estimate.theta
-    criterion, moments = problem.criterion.scout, problem.moments
-    if kind != "default" and not isinstance(criterion, Profile):
-        raise ValueError(f"covariance={kind!r} is for GEL, not for {problem.estimator.name}")
-    root = _information_root(estimate, implied=kind == "implied")
-    if isinstance(function := problem.system.raw, UserFunction) and not function.linear:
-        _require_continuous(estimate, root)
-    if kind != "robust":
-        return root
+    criterion, moments = problem.criterion, problem.moments
+    mass = moments.mass
+    shares = mass * (raw_weights(estimate) if implied else 1.0)
+    shares /= shares.sum()
+    steps, local = estimate.steps, moments.at(moments.point(theta))
+    A, Omega = (moments.axes @ steps).T @ local.jacobian(shares), local.second_moment(shares)
+    spread: NDArray[np.floating]
+    try:
+        root = np.linalg.cholesky(Omega)
+        if problem.estimator.steps == 1:
+            assert isinstance(criterion, Quadratic)
+            AW = A @ criterion.weighting
+            spread = triangle(np.linalg.solve(AW @ A.T, AW @ root).T).T
+        else:
+            spread = orthonormalizer(np.linalg.solve(root, A.T))
+    except np.linalg.LinAlgError:
+        cause = "negative probabilities make Ω indefinite" if shares.min() < 0 else "it is singular"
+        raise EstimationError(f"the covariance does not exist at θ̂: {cause}") from None
+    if moments.projective is None and not np.abs(spread).max(initial=0) < _UNIDENTIFIED:
+        raise EstimationError(
+            f"the parameters are not identified: the moments' Jacobian is singular at θ = {theta}"
+        )
+    return steps @ spread / np.sqrt(mass.sum() * moments.factor)
+
+
+def sandwich_root(estimate: Estimate) -> Array | None:
+    """The sandwich of the first-order conditions in θ and λ; None where Q has no Hessian.
+
+    It stays valid when no θ satisfies the moment conditions, and with many weak moments (Newey and
+    Windmeijer 2009). A parameter that is on a bound is held there.
+    """
+    problem, theta = estimate.problem, estimate.theta
+    criterion, moments, found = problem.criterion.scout, problem.moments, estimate.minima[0].point
     assert isinstance(criterion, Profile)
-    return _sandwich(criterion, ThetaSpace(moments, problem.constraints, theta), theta)
+    x = moments.point(theta)
+    # Linear IV's x has no fixed length, and λ shrinks as it grows.
+    stretch = 1.0 if moments.projective is None else (found.x @ x) / (x @ x)
+    # Started from its own λ, the inner Hessian is exact.
+    point = criterion.at(x, found._replace(x=x, lam=found.lam * stretch))
+    if point is None:
+        return None
+    if estimate.on_bounds or problem.constraints.functions:
+        chart = ThetaSpace(moments, problem.constraints, theta).chart(point)
+    else:
+        chart = Chart(moments.axes @ estimate.steps, estimate.steps)
+    hessian = chart.basis.T @ point.hessian @ chart.basis + chart.bend
+    scores = criterion.scores(point, chart.basis) * np.sqrt(moments.mass / moments.factor)
+    try:
+        spread = np.linalg.solve(hessian, triangle(scores.T).T)
+    except np.linalg.LinAlgError:
+        return None
+    if not np.isfinite(spread).all() or _is_on_a_kink(estimate, criterion, point, chart.basis):
+        return None
+    assert chart.steps is not None
+    return np.asarray(chart.steps @ spread, dtype=float)
+
+
+def _is_on_a_kink(estimate: Estimate, criterion: Profile, point: Point, basis: Array) -> bool:
+    """A minimum can sit on the kink of one row, as in |y − θ|, where differences see a spike."""
+    if not (_is_nonlinear(estimate) and basis.size and estimate.df):
+        return False
+    curvatures, directions = np.linalg.eigh(basis.T @ point.hessian @ basis)
+    for curvature, direction in zip(curvatures, directions.T, strict=True):
+        if curvature > 0:
+            step = _PROBE * basis @ direction / np.sqrt(curvature)
+            with np.errstate(all="ignore"):
+                ends = [criterion.at(point.x + s, point) for s in (step, -step)]
+            rise = sum(np.inf if end is None else end.value - point.value for end in ends)
+            if rise < _BORNE_OUT * _PROBE**2:
+                return True
+    return False
+
+
+def _is_nonlinear(estimate: Estimate) -> bool:
+    function = estimate.problem.system.raw
+    return isinstance(function, UserFunction) and not function.linear
+
+
+def require_continuous(estimate: Estimate, root: Array) -> None:
+    """Derivatives miss a jump, and the search would stop on any smooth piece between two."""
+    if not _is_nonlinear(estimate):
+        return
+    theta, c = estimate.theta, estimate.problem.constraints
+    room = np.minimum(theta - c.lower, c.upper - theta)
+    base = estimate.problem.system.base
+    if any(jumps(base, theta, np.clip(step, -room, room)) for step in root.T):
+        raise EstimationError(f"the moments jump near θ = {theta}. {SMOOTH_THEM}")
 
 
 def standard_errors(estimate: Estimate, root: Array) -> Array:
@@ -51,66 +125,13 @@ def standard_errors(estimate: Estimate, root: Array) -> Array:
     return errors
 
 
-def _require_continuous(estimate: Estimate, root: Array) -> None:
-    """Derivatives miss a jump, and the search would stop on any smooth piece between two."""
-    theta, c = estimate.theta, estimate.problem.constraints
-    room = np.minimum(theta - c.lower, c.upper - theta)
-    base = estimate.problem.system.base
-    if any(jumps(base, theta, np.clip(step, -room, room)) for step in root.T):
-        raise EstimationError(f"the moments jump near θ = {theta}. {SMOOTH_THEM}")
-
-
-def _information_root(estimate: Estimate, *, implied: bool) -> Array:
-    problem, theta = estimate.problem, estimate.theta
-    criterion, moments = problem.criterion, problem.moments
-    mass = moments.mass
-    shares = mass * (raw_weights(estimate) if implied else 1.0)
-    shares /= shares.sum()
-    steps, local = free_steps(problem, theta), moments.at(moments.point(theta))
-    A, Omega = (moments.axes @ steps).T @ local.jacobian(shares), local.second_moment(shares)
-    spread: NDArray[np.floating]
-    try:
-        root = np.linalg.cholesky(Omega)
-        if problem.estimator.steps == 1:  # 2SLS is not efficient, so it needs the sandwich
-            assert isinstance(criterion, Quadratic)
-            AW = A @ criterion.weighting
-            spread = _triangle(np.linalg.solve(AW @ A.T, AW @ root).T).T
-        else:
-            spread = orthonormalizer(np.linalg.solve(root, A.T))
-    except np.linalg.LinAlgError:
-        cause = "negative probabilities make Ω indefinite" if shares.min() < 0 else "it is singular"
-        raise EstimationError(f"the covariance does not exist at θ̂: {cause}") from None
-    # In natural units even an irrelevant instrument gives about √n. This much is rounding error.
-    if moments.projective is None and not np.abs(spread).max(initial=0) < 1e8:
-        raise EstimationError(
-            f"the parameters are not identified: the moments' Jacobian is singular at θ = {theta}"
-        )
-    return steps @ spread / np.sqrt(mass.sum() * moments.factor)
-
-
-def _triangle(A: ArrayLike) -> Array:
+def triangle(A: ArrayLike) -> Array:
+    """R with R'R = A'A."""
     return np.asarray(np.linalg.qr(np.asarray(A, dtype=float), mode="r"))
 
 
 def raw_weights(estimate: Estimate) -> Array:
+    """Equation 6."""
     point, problem = estimate.minima[0].point, estimate.problem
     v = point.lam @ problem.moments.at(point.x).UT
     return problem.estimator.divergence.dual_side.jet(v)[1]
-
-
-def _sandwich(criterion: Profile, space: ThetaSpace, theta: Array) -> Array:
-    """Each row's influence is the derivative of its contribution to the criterion."""
-    moments, x = criterion.moments, criterion.moments.point(theta)
-
-    def contributions(x: Array) -> Array:
-        if (beside := criterion.at(x, point)) is None:
-            raise EstimationError("θ̂ is too near the boundary for a robust covariance")
-        return criterion.contributions(beside)
-
-    point = criterion.at(x, criterion.at(x))  # from its own λ, the inner Hessian is exact
-    assert point is not None
-    basis, steps, bend = space.chart(point)
-    scores = [(contributions(x + s) - contributions(x - s)) / 2e-5 for s in 1e-5 * basis.T]
-    weighted = np.reshape(scores, (basis.shape[1], moments.n)) * np.sqrt(moments.mass)
-    meat = _triangle(weighted.T).T / np.sqrt(moments.factor)
-    return steps @ np.linalg.solve(basis.T @ point.hessian @ basis + bend, meat)

@@ -12,8 +12,11 @@ from scipy.optimize import brentq, minimize_scalar
 
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
-from gelcvx.inference.tests import SLACK, announce, improved
-from gelcvx.outer.estimation import Estimate, EstimationError
+from gelcvx.inference.references import Reference
+from gelcvx.inference.tests import announce, improved
+from gelcvx.outer.errors import EstimationError
+from gelcvx.outer.estimation import SLACK, Estimate
+from gelcvx.outer.parameters import as_theta
 
 #: Where the profile is sampled, in standard errors from the estimate. The last stands for ∞.
 _OFFSETS = np.array([*np.geomspace(1.3, 400, 14), 2e3, 3e4, 1e7])
@@ -22,7 +25,10 @@ _ROUNDS, _HALVINGS, _JUMP = 5, 3, 1e-3
 
 @dataclass(frozen=True, repr=False)
 class ConfidenceSet(Report):
-    """A union of closed intervals, in ascending order. Ends may be infinite; it may be empty."""
+    """A union of closed intervals, in ascending order. Ends may be infinite; it may be empty.
+
+    `calibration` names the distribution that gave the critical value.
+    """
 
     name: str
     level: float
@@ -30,6 +36,7 @@ class ConfidenceSet(Report):
     intervals: list[tuple[float, float]]
     critical_value: float
     notes: tuple[str, ...] = ()
+    calibration: str = "χ²"
 
     def __contains__(self, value: float) -> bool:
         return any(low <= value <= high for low, high in self.intervals)
@@ -40,6 +47,8 @@ class ConfidenceSet(Report):
 
     def __str__(self) -> str:
         rows = [(self.name, self.notation), *(("note", note) for note in self.notes)]
+        if self.calibration != "χ²":
+            rows.insert(1, ("critical value", f"{self.critical_value:.4g} ({self.calibration})"))
         return block(f"{100 * self.level:g}% {self.kind} confidence set", rows)
 
 
@@ -57,9 +66,10 @@ class ConfidenceRegion(Report):
     extent: tuple[ConfidenceSet, ConfidenceSet]
     estimate: Estimate
 
-    def __contains__(self, values: Sequence[float]) -> bool:
-        names = self.estimate.problem.system.names
-        fixed = {names.index(s.name): t for s, t in zip(self.extent, values, strict=True)}
+    def __contains__(self, values: Sequence[float] | Mapping[str, float]) -> bool:
+        names, pair = self.estimate.problem.system.names, [s.name for s in self.extent]
+        point = as_theta(values, pair, "the point").tolist()
+        fixed = {names.index(name): t for name, t in zip(pair, point, strict=True)}
         height = pinned(self.estimate, fixed, [self.estimate.theta], thorough=True).statistic
         return bool(height - self.estimate.statistic <= self.critical_value)
 
@@ -87,6 +97,7 @@ class Curve:
     def __init__(self, estimate: Estimate, j: int, unit: float) -> None:
         self.estimate, self.j, self.unit = estimate, j, unit
         self.samples: dict[float, Estimate] = {}
+        self.floor_of_a_miss = np.inf  # the least over the samples; see `Estimate`
         self._checked: set[float] = set()
         self._remember(estimate)
 
@@ -111,6 +122,7 @@ class Curve:
     def _try(self, t: float, starts: Sequence[Array], *, thorough: bool = False) -> bool:
         """Search at t, and keep the result if it is the lowest there. Returns whether it was."""
         found = pinned(self.estimate, {self.j: t}, starts, thorough=thorough)
+        self.floor_of_a_miss = min(self.floor_of_a_miss, found.floor_of_a_miss)
         lower = t not in self.samples or found.statistic < self(t) - SLACK
         if lower:
             self.samples[t] = found
@@ -154,6 +166,8 @@ class Curve:
         # In linear IV, T can jump at the edge of the hull. Elsewhere a jump means that it is lost.
         if self.estimate.problem.moments.projective is None:
             doubts += [t for t in ends if abs(self(t) - cutoff) > _JUMP]
+        if self.floor_of_a_miss <= cutoff:
+            raise EstimationError(self.estimate.problem.exact_fit.refusal())
         edges = [lower] * first + ends + [upper] * last
         intervals: list[tuple[float, float]] = []
         for low, high in zip(edges[::2], edges[1::2], strict=True):
@@ -211,31 +225,34 @@ class Curve:
 
 
 def invert(
-    curve: Curve, critical: float, *, relative: bool = True
-) -> tuple[list[tuple[float, float]], tuple[str, ...]]:
-    """Where T, less its minimum if `relative`, is at most `critical`; and notes for the reader."""
-    fit = curve.estimate
+    curve: Curve, level: float, reference: Reference, kind: str, *, relative: bool = True
+) -> ConfidenceSet:
+    """Where T, less its minimum if `relative`, is at most the reference's critical value."""
+    fit, critical, notes = curve.estimate, reference.critical_value(level), reference.notes
+    name, bounds = fit.problem.system.names[curve.j], fit.problem.constraints
     if critical == np.inf:
-        c = fit.problem.constraints
-        note = "so many resamples had no estimate that the critical value is infinite"
-        return [(float(c.lower[curve.j]), float(c.upper[curve.j]))], (note,)
-    intervals, notes = curve.below(critical + relative * fit.statistic)
-    best = improved(fit, curve.lowest)
-    if best is not fit:
-        intervals, notes = Curve(best, curve.j, curve.unit).below(
-            critical + relative * best.statistic
-        )
-    return intervals, notes + announce(fit, best)
+        notes += ("the test can reject no value, so the set is everything",)
+        intervals = [(float(bounds.lower[curve.j]), float(bounds.upper[curve.j]))]
+    else:
+        intervals, doubts = curve.below(critical + relative * fit.statistic)
+        if (best := improved(fit, curve.lowest)) is not fit:
+            again = Curve(best, curve.j, curve.unit)
+            intervals, doubts = again.below(critical + relative * best.statistic)
+        notes += doubts + announce(fit, best)
+    return ConfidenceSet(name, level, kind, intervals, critical, notes, reference.label)
 
 
-def region(curves: Sequence[Curve], level: float, critical: float, points: int) -> ConfidenceRegion:
+def region(
+    curves: Sequence[Curve], level: float, reference: Reference, points: int
+) -> ConfidenceRegion:
     """The joint region of two curves' parameters, on a grid around its projections."""
     fit, extent, grids = curves[0].estimate, [], []
     names, c = fit.problem.system.names, fit.problem.constraints
+    if (critical := reference.critical_value(level)) == np.inf:
+        raise ValueError(f"the region is the whole plane; {'; '.join(reference.notes)}")
     for curve in curves:
-        intervals, notes = invert(curve, critical)
-        extent.append(ConfidenceSet(names[curve.j], level, "projected", intervals, critical, notes))
-        ends = np.array([*np.ravel(intervals), centre := fit.theta[curve.j]])
+        extent.append(invert(curve, level, reference, "projected"))
+        ends = np.array([*np.ravel(extent[-1].intervals), centre := fit.theta[curve.j]])
         ends = np.where(np.isfinite(ends), ends, centre + 10 * curve.unit * np.sign(ends))
         margin = 0.1 * np.ptp(ends)
         span = np.clip(

@@ -1,25 +1,35 @@
-"""Tests of the overidentifying restrictions and of restrictions on θ."""
+"""Tests of restrictions on θ."""
+
+from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.linalg import qr
 
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
-from gelcvx.inference.covariance import free_steps
+from gelcvx.inference.references import ChiSquared, Reference
+from gelcvx.outer.acceptance import require_not_undercut, require_regular_restrictions
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.estimation import Estimate, EstimationError
-from gelcvx.outer.fitting import variance
+from gelcvx.outer.errors import EstimationError
+from gelcvx.outer.estimation import SLACK, Estimate
+from gelcvx.outer.fitting import persistently
 
-#: Two values of T closer than this are the same, allowing for a conic solver's error.
-SLACK = 1e-6
+#: A restriction whose slope is this small, in natural units, is one that the fit imposes already.
+_NO_SLOPE = 1e-9
+#: The tolerance, in standard errors or natural units, with which restrictions must be consistent.
+_CONSISTENT = 1e-6
 
 
 @dataclass(frozen=True, repr=False)
 class TestResult(Report):
-    """A statistic with its degrees of freedom and p-value. `notes` say what a reader must know."""
+    """A statistic with its degrees of freedom and p-value.
+
+    `calibration` names the distribution that gave the p-value. Where no valid one is known, the
+    p-value is NaN. `notes` then give the reason, and anything else that a reader must know.
+    """
 
     __test__ = False  # not a test case, whatever pytest makes of the name
 
@@ -30,55 +40,34 @@ class TestResult(Report):
     calibration: str = "χ²"
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def of(
+        cls, name: str, statistic: float, df: int, reference: Reference, notes: tuple[str, ...] = ()
+    ) -> TestResult:
+        pvalue = reference.pvalue(statistic)
+        if isinstance(reference, ChiSquared):
+            statistic /= reference.factor
+        return cls(name, float(statistic), df, pvalue, reference.label, notes + reference.notes)
+
     def __str__(self) -> str:
         rows: list[tuple[str, object]] = [("statistic", self.statistic), ("df", self.df)]
         rows.append(("p-value", f"{self.pvalue:.4g} ({self.calibration})"))
         return block(self.name, rows + [("note", note) for note in self.notes])
 
 
-def chi_squared(name: str, statistic: float, df: int, notes: tuple[str, ...] = ()) -> TestResult:
-    pvalue = float(chdtrc(df, statistic)) if df else np.nan
-    return TestResult(name, float(statistic), df, pvalue, notes=notes)
-
-
-def overidentification(estimate: Estimate, kind: str | None = None) -> float:
-    """LR = T, LM = n·λ'Ωλ or J = n·Ū'Ω⁻¹Ū with uniform means. GMM has only Hansen's J."""
-    estimator = estimate.problem.estimator
-    kinds = ("J",) if estimator.steps else ("LR", "LM", "J")
-    if kind not in (None, *kinds):
-        raise ValueError(f"kind must be one of {kinds} for {estimator.name}, not {kind!r}")
-    if estimator.steps == 1:
-        return _second_step(estimate)
-    if kind in (None, kinds[0]):
-        return estimate.statistic
-    moments, point = estimate.problem.moments, estimate.minima[0].point
-    local, mass = moments.at(point.x), moments.mass
-    if kind == "LM":
-        return float(moments.factor * point.lam @ local.second_moment(mass) @ point.lam)
-    total = local.total(mass)
-    return float(moments.factor * total @ np.linalg.solve(local.second_moment(mass), total))
-
-
-def _second_step(estimate: Estimate) -> float:
-    """The J of two-step GMM whose first step is this linear estimate."""
-    problem, theta = estimate.problem, estimate.theta
-    moments, local = problem.moments, problem.moments.at(problem.moments.point(theta))
-    root = np.linalg.cholesky(variance(moments, theta))
-    A = np.linalg.solve(root, local.jacobian(moments.mass).T @ moments.axes)
-    A, total = A @ free_steps(problem, theta), np.linalg.solve(root, local.total(moments.mass))
-    rest = total - A @ np.linalg.lstsq(A, total)[0]
-    return float(moments.factor * rest @ rest / moments.mass.sum())
-
-
 def restrict(estimate: Estimate, constraints: Constraints) -> Estimate:
     """Search under more restrictions, as thoroughly as for the fit and with the same criterion."""
     starts = [estimate.locate(found) for found in estimate.minima if estimate.is_attained(found)]
-    restricted = replace(estimate.problem, constraints=constraints).minimize(starts[:3])
+    problem = replace(estimate.problem, constraints=constraints)
+    restricted = persistently(problem, lambda posed: posed.minimize(starts[:3]))
     if not restricted.minima and restricted.nearest is None:
         raise EstimationError(
             "no θ meets the restrictions: they contradict each other or the bounds, or the "
             "moments are not finite there"
         )
+    require_not_undercut(restricted)
+    if restricted.minima:
+        require_regular_restrictions(restricted)
     return restricted
 
 
@@ -101,39 +90,48 @@ def announce(estimate: Estimate, better: Estimate) -> tuple[str, ...]:
     return (note,)
 
 
-def added_restrictions(estimate: Estimate, restricted: Estimate) -> int:
-    """How many independent restrictions the hypothesis adds."""
-    theta = restricted.theta if restricted.minima else restricted.nearest
-    assert theta is not None
-    before, after = (free_steps(e.problem, theta).shape[1] for e in (estimate, restricted))
-    if before == after:
-        raise ValueError("the restrictions add nothing to those of the fit, or have zero gradient")
-    return before - after
-
-
-def likelihood_ratio(estimate: Estimate, restricted: Estimate) -> TestResult:
+def likelihood_ratio(estimate: Estimate, restricted: Estimate) -> tuple[float, tuple[str, ...]]:
+    """The rise in T, and notes for the reader."""
     better = improved(estimate, restricted)
     notes = announce(estimate, better)
     if not restricted.minima:
         notes += ("no feasible θ meets the restrictions: the origin is not inside the hull",)
-    statistic = max(restricted.statistic - better.statistic, 0.0)
-    return chi_squared("LR test", statistic, added_restrictions(estimate, restricted), notes)
+    return max(restricted.statistic - better.statistic, 0.0), notes
 
 
-def wald(estimate: Estimate, root: Array, constraints: Constraints) -> TestResult:
+def contrasts(estimate: Estimate, null: Constraints, theta: Array) -> Array:
+    """The derivatives at θ of as many of the null's restrictions as it adds to the fit's."""
+    moments = estimate.problem.moments
+    metric, steps = moments.metric(theta), estimate.problem.free_steps(theta)
+    slopes = null.jacobian(theta, metric)
+    if not np.isfinite(slopes).all():
+        raise ValueError(f"the restrictions are not finite near θ = {theta}")
+    slopes /= np.maximum(np.abs(slopes).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    within = slopes @ np.linalg.qr(np.linalg.solve(metric, steps))[0]
+    pivots, order = qr(within.T, mode="r", pivoting=True)
+    added = order[: np.count_nonzero(np.abs(pivots.diagonal()) > _NO_SLOPE)]
+    if not len(added):
+        raise ValueError("the restrictions add nothing to those of the fit, or have zero gradient")
+    rows = np.vstack(
+        [null.linear[:, :-1], np.linalg.solve(metric.T, slopes[len(null.linear) :].T).T]
+    )
+    return np.asarray(rows[np.sort(added)], dtype=float)
+
+
+def wald(estimate: Estimate, root: Array, null: Constraints) -> float:
     """h'(HVH')⁻¹h, where V = root·root' and H is the derivative of the restrictions h."""
-    H = constraints.jacobian(estimate.theta, 100 * root) / 100
-    h = constraints.residuals(estimate.theta)
+    H = null.jacobian(estimate.theta, 100 * root) / 100
+    h = null.residuals(estimate.theta)
     if not np.isfinite(H.sum() + h.sum()):
         raise ValueError("the restrictions are not finite at the estimate")
     # A restriction that the fit imposes has no variance left, to rounding error.
     sizes = np.linalg.norm(H, axis=1)
     metric = estimate.problem.moments.metric(estimate.theta)
-    natural = np.maximum(np.abs(constraints.jacobian(estimate.theta, metric)).max(axis=1), 1e-300)
-    live = sizes > 1e-9 * natural
+    natural = np.maximum(np.abs(null.jacobian(estimate.theta, metric)).max(axis=1), 1e-300)
+    live = sizes > _NO_SLOPE * natural
     H, z = H[live] / sizes[live, None], h[live] / sizes[live]
     shift, _, rank, _ = np.linalg.lstsq(H, z, rcond=1e-8)
-    consistent = np.allclose(H @ shift, z, atol=1e-6) and np.all(np.abs(h / natural)[~live] < 1e-8)
-    if not (rank and consistent):
+    consistent = np.allclose(H @ shift, z, atol=_CONSISTENT)
+    if not (rank and consistent and np.all(np.abs(h / natural)[~live] < 1e-8)):
         raise ValueError("the restrictions contradict each other or the fit's, or add nothing")
-    return chi_squared("Wald test", shift @ shift, int(rank))
+    return float(shift @ shift)

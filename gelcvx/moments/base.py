@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gelcvx.arrays import NONE, Array, Index
+from gelcvx.arrays import NONE, Array
 from gelcvx.inner.linear_algebra import products
 from gelcvx.inner.scaling import orthonormalizer
 
@@ -52,6 +52,10 @@ class Local(ABC):
     @abstractmethod
     def jacobian(self, w: Array) -> Array:
         """Σ w_i ∂U_i'/∂x, of shape (len(x), m)."""
+
+    @abstractmethod
+    def change(self, step: Array) -> Array:
+        """The derivative of U' along a step in x, of shape (m, n)."""
 
     def bend(self, w: Array, lam: Array) -> Array | float:
         """Σ w_i ∂²(λ'U_i)/∂x∂x'."""
@@ -106,10 +110,6 @@ class Moments(ABC):
     @abstractmethod
     def at(self, x: Array) -> Local:
         """The moments at x. They hold NaN or inf where the function fails."""
-
-    @abstractmethod
-    def resampled(self, rows: Index, counts: Array) -> Moments:
-        """The same function on those rows, each repeated so many times."""
 
     @property
     def mass(self) -> Array:

@@ -1,17 +1,80 @@
-"""Rows that a linear IV model fits exactly, because they have a dummy of their own.
+"""Rows that a linear IV model can fit exactly, because they have a dummy of their own.
 
-The dummy's moment is then zero in every row. Q jumps down at that θ, so no search could find it:
-the residuals are set to zero by a restriction instead, and the rows leave the moments.
+Where their residuals are 0, the dummy's moment is 0 in every row. Q jumps down there, so no search
+could find that θ. The search therefore sets those residuals to 0 by a restriction, and works with
+the other rows. `gelcvx.outer.exact_fit` decides whether that gives the least T of the user's own U.
 """
+
+from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import qr
 
 from gelcvx.arrays import Array, Index
+from gelcvx.checker.redundancy import REDUNDANCY
 from gelcvx.inner.scaling import Basis, find_basis
 from gelcvx.moments.linear import LinearMoments
 
 _CHUNK = 16384
+
+
+@dataclass(frozen=True, eq=False)
+class ExactRows:
+    """The rows of a model that their own dummies fit exactly. Most models have none.
+
+    Attributes
+    ----------
+    pinned : Rows (R, r) such that Rθ = r sets their residuals to 0.
+    directions : A basis, as columns, of the steps in θ that move no other residual.
+    single_directions : The part of those that moves only rows which are one observation each.
+    fewest : The fewest observations that share one residual.
+    self_contained : Whether the dummies' moments imply these rows' part in all the other moments.
+    """
+
+    rows: Index
+    pinned: Array
+    directions: Array
+    single_directions: Array
+    fewest: float = 1.0
+    self_contained: bool = True
+
+    @classmethod
+    def none(cls, k: int) -> ExactRows:
+        no_steps = np.empty((k, 0))
+        return cls(np.empty(0, dtype=np.intp), np.empty((0, k + 1)), no_steps, no_steps)
+
+    @classmethod
+    def of(cls, rows: Index, lone: Index, Z: Array, W: Array, mass: Array) -> ExactRows:
+        """`Z` is D and then y. Of the `rows`, the `lone` ones each have a dummy to themselves."""
+        pinned, D = independent_rows(Z[rows]), Z[:, :-1]
+        alike = np.unique(Z[rows], axis=0, return_inverse=True)[1].ravel()
+        return cls(
+            rows,
+            pinned,
+            _null_space(np.delete(D, rows, axis=0)),
+            _null_space(np.delete(D, lone[mass[lone] == 1], axis=0)),
+            fewest=float(np.bincount(alike, mass[rows]).min()),
+            self_contained=_rank(W[rows]) == len(pinned),
+        )
+
+    def residuals(self, y: Array, D: Array, theta: Array) -> Array:
+        """y − Dθ. In these rows, a residual that is only the rounding of θ is made 0."""
+        residuals = y - D @ theta
+        if len(rows := self.rows):
+            terms = np.abs(y[rows]) + np.abs(D[rows]) @ np.abs(theta) + np.abs(residuals).mean()
+            residuals[rows[np.abs(residuals[rows]) <= REDUNDANCY * terms]] = 0.0
+        return residuals
+
+
+def _null_space(D: Array) -> Array:
+    """Columns d with Dd = 0, which have exact zeros for the regressors that take no part."""
+    basis, sizes = find_basis(D), np.abs(D).max(axis=0)
+    directions = np.zeros((D.shape[1], len(basis.redundant)))
+    for column, (j, coefficients) in zip(directions.T, basis.redundant.items(), strict=True):
+        column[j], column[basis.kept] = -1.0, coefficients
+    return directions / np.where(sizes > 0, sizes, 1.0)[:, None]
 
 
 def _rank(X: Array) -> int:
@@ -44,6 +107,11 @@ def tied_rows(moments: LinearMoments, x: Array) -> Index:
     Y = W[zero] @ find_basis(W).lift / np.sqrt(len(W))
     shares, directions = np.linalg.eigh(Y.T @ Y)
     return zero[np.linalg.norm(Y @ directions[:, shares > 1 - 1e-9], axis=1) > 1e-7]
+
+
+def can_be_fitted(Z: Array) -> bool:
+    """Whether some θ makes every residual 0. `Z` is D and then y."""
+    return _rank(Z) == _rank(Z[:, :-1])
 
 
 def independent_rows(Z: Array) -> Array:

@@ -1,6 +1,6 @@
 """Evaluate a formula on a data frame, through formulaic."""
 
-from collections.abc import Iterable
+import re
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -11,15 +11,29 @@ from formulaic.errors import FormulaicError
 from formulaic.transforms import TRANSFORMS
 from numpy.typing import NDArray
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import NONE, Array
 from gelcvx.display import abridged
-from gelcvx.moments.frames import clean, column, few_levels, is_known, row_label
+from gelcvx.inner.scaling import find_basis
+from gelcvx.moments.frames import clean, column, is_known, row_label
 from gelcvx.moments.syntax import Parsed, parse
+from gelcvx.moments.system import System
+from gelcvx.moments.transforms import COUNTING, transforms
+
+#: The most rows to which frequency weights are spelled out, for a term that needs them all.
+MOST_REPEATED = 2_000_000
+#: A canonical correlation this near 1 may be that of a regressor in the instruments' span.
+_PERFECT = 1 - 1e-6
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_BUILT_IN = {*TRANSFORMS, "float", "int", "str", "bool"}
+_Matrices = list[tuple[Array, tuple[str, ...]]]
 
 
 @dataclass(frozen=True)
 class Matrices:
-    """y, D and W for every row of the frame; they are 0 in the rows that are not `complete`."""
+    """y, D and W for every row of the frame; they are 0 in the rows that are not `complete`.
+
+    `endogenous` gives the columns of D that belong to each endogenous term.
+    """
 
     y: Array
     D: Array
@@ -27,11 +41,33 @@ class Matrices:
     names: tuple[str, ...]
     instruments: tuple[str, ...]
     complete: NDArray[np.bool_]
+    endogenous: dict[str, list[int]]
+
+    def require_endogeneity(self, system: System) -> None:
+        """An endogenous term that the instruments reproduce would be its own instrument."""
+        assert system.iv is not None and system.base.projective is not None
+        _, D, W = system.iv
+        exogenous = len(self.names) - sum(map(len, self.endogenous.values()))
+        perfect = np.count_nonzero(system.base.projective.correlations > _PERFECT)
+        if perfect + len(system.exact.pinned) <= exogenous:
+            return
+        rank = len(find_basis(W).kept)
+        for term, columns in self.endogenous.items():
+            varies = np.ptp(D[:, columns], axis=0).any()  # a constant cannot be endogenous
+            if varies and len(find_basis(np.column_stack([W, D[:, columns]])).kept) == rank:
+                raise ValueError(
+                    f"{term} is marked endogenous, but it is a combination of the instruments, so "
+                    "it would be its own instrument. Remove the instrument that repeats it, or if "
+                    "it is exogenous, move it out of the bracket."
+                )
 
 
-def build_matrices(formula: str, frame: pd.DataFrame, present: NDArray[np.bool_]) -> Matrices:
+def build_matrices(
+    formula: str, frame: pd.DataFrame, present: NDArray[np.bool_], counts: Array = NONE
+) -> Matrices:
     """Evaluate the formula on the rows that are `present` and have every variable that it uses.
 
+    `counts` are the frequency weights of the rows that are present.
     Errors give a row by its position in `frame`, from 0, and by its label if that differs.
     """
     if not isinstance(formula, str):
@@ -45,15 +81,16 @@ def build_matrices(formula: str, frame: pd.DataFrame, present: NDArray[np.bool_]
         raise ValueError(f"no row of the data can be used: {cause}")
     # Rows go before any transform runs: center(x) would spread one NaN over all of them.
     rows = {name: clean(used[name], complete, name in parsed.values) for name in used}
-    n = int(complete.sum())
+    data = pd.DataFrame(rows, index=pd.RangeIndex(int(complete.sum())))
+    counts = counts[complete[present]] if len(counts) else NONE
     with np.errstate(all="ignore"):
-        found = _materialize(parsed, rows, n, formula)
+        found, endogenous = _as_if_repeated(parsed, data, counts, formula)
     (_, response), (_, names), (_, instruments) = found
     if response != tuple(map(_label, parsed.parts.y)):
         shown = abridged(response, 4)
         raise ValueError(f"the response must be one numeric column, not {shown}")
     y, D, W = (_spread(matrix, labels, complete, frame.index) for matrix, labels in found)
-    return Matrices(y[:, 0], D, W, names, instruments, complete)
+    return Matrices(y[:, 0], D, W, names, instruments, complete, endogenous)
 
 
 def _columns_used(parsed: Parsed, frame: pd.DataFrame) -> list[str]:
@@ -63,52 +100,51 @@ def _columns_used(parsed: Parsed, frame: pd.DataFrame) -> list[str]:
         for name in parsed.names
         if name in frame.columns or name in lookups or name not in _BUILT_IN
     ]
-    for name in parsed.functions.intersection(used).intersection(TRANSFORMS):
+    if hidden := parsed.functions.intersection(used).intersection(TRANSFORMS):
+        name = min(hidden)
         raise ValueError(f"the column {name!r} hides the function {name}(); rename the column")
     return used
-
-
-def _categories(data: Any, *args: Any, levels: Iterable[Any] | None = None, **options: Any) -> Any:
-    """formulaic's C, which would merge NaN and unlisted values into the base level."""
-    values = pd.Series(data)
-    if values.dtype.kind == "f" and ((values % 1 == 0) & (values.abs() < 2**53)).all():
-        values = values.astype(np.int64)  # one missing cell must not rename [T.2] to [T.2.0]
-    found = few_levels(pd.Categorical(values), values.name or "the expression")
-    if (found.codes < 0).any():
-        raise ValueError("it is NaN in some rows")
-    if levels is not None:
-        levels = list(levels)
-        for value in (value for value in found.categories if value not in levels):
-            raise ValueError(f"{value!r} is not among its levels")
-    return TRANSFORMS["C"](pd.Series(found), *args, levels=levels, **options)
-
-
-def _no_lag(*args: Any, **options: Any) -> None:
-    raise ValueError("it would reach across dropped rows; add the lag to the data with shift()")
-
-
-# formulaic's own exp10(x) is x¹⁰.
-_CONTEXT = {"C": _categories, "lag": _no_lag, "exp10": lambda x: 10.0**x}
-_BUILT_IN = {*TRANSFORMS, "float", "int", "str", "bool"}
-_Matrices = list[tuple[Array, tuple[str, ...]]]
 
 
 def _label(term: Any) -> str:
     return ":".join(factor.expr for factor in term.factors) if term.degree else "Intercept"
 
 
-def _materialize(parsed: Parsed, rows: dict[str, Any], n: int, formula: str) -> _Matrices:
-    data = pd.DataFrame(rows, index=pd.RangeIndex(n))
+def _as_if_repeated(
+    parsed: Parsed, data: pd.DataFrame, counts: Array, formula: str
+) -> tuple[_Matrices, dict[str, list[int]]]:
+    """A term such as poly(x, 2) or I(x - x.mean()) depends on how often each row occurs."""
+    others = sorted((parsed.functions | parsed.methods) - COUNTING)
+    if not (others and counts.max(initial=1) > 1):
+        return _materialize(parsed, data, counts, formula)
+    if counts.sum() > MOST_REPEATED:
+        raise ValueError(
+            f"{others[0]}() may depend on how often each row occurs, and the frequency weights sum "
+            f"to more than the limit of {MOST_REPEATED:,} rows. Compute that term as a column."
+        )
+    repeats = counts.astype(np.intp)
+    repeated = data.take(np.repeat(np.arange(len(data)), repeats)).reset_index(drop=True)
+    found, endogenous = _materialize(parsed, repeated, NONE, formula)
+    first_copies = np.cumsum(repeats) - repeats
+    return [(matrix[first_copies], labels) for matrix, labels in found], endogenous
+
+
+def _materialize(
+    parsed: Parsed, data: pd.DataFrame, counts: Array, formula: str
+) -> tuple[_Matrices, dict[str, list[int]]]:
+    """y, D and W with their labels, and the columns of each endogenous term."""
     try:
         made = parsed.parts.get_model_matrix(
-            data, na_action="ignore", context=_CONTEXT, output="numpy"
+            data, na_action="ignore", context=transforms(counts), output="numpy"
         )
-        return [
+        matrices = [
             (np.asarray(m).astype(np.float64, casting="same_kind"), m.model_spec.column_names)
             for m in (made.y, made.D, made.W)
         ]
+        columns = made.D.model_spec.term_indices
+        return matrices, {_label(term): columns[term] for term in parsed.endogenous}
     except FormulaicError as error:
-        cause = str(error)
+        cause = _COLOUR.sub("", str(error))
     except (ValueError, TypeError, IndexError):
         cause = "each term must give one real number for each row, or categories inside C()"
     raise ValueError(f"the formula {formula!r} cannot be used: {cause}")

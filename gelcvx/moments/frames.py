@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gelcvx.arrays import require_aligned
 from gelcvx.display import abridged
 
 #: A categorical with more levels than this is nearly always a number or an identifier misread.
@@ -36,14 +37,35 @@ class StrayTextError(_ColumnError):
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame with text labels, from a pandas, Polars or Arrow frame or a mapping."""
     if isinstance(data, Mapping):
-        data = pd.DataFrame(dict(data))
+        data = _from_columns(data)
     elif not isinstance(data, pd.DataFrame):
         frame = nw.from_native(data, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
-            hint = "; call its collect() first" * isinstance(frame, nw.LazyFrame)
+            hint = "; call its collect() first" if isinstance(frame, nw.LazyFrame) else ""
             raise TypeError(f"data must be a data frame, not {type(data).__name__}{hint}")
         data = pd.DataFrame({name: _to_pandas(frame[name]) for name in frame.columns}, copy=False)
     return data if data.columns.inferred_type == "string" else data.rename(columns=str)
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    """pandas would align Series by label and set arrays beside them in the order of their union."""
+    require_aligned({"data": columns})
+    lengths = {len(values) for values in columns.values() if isinstance(values, pd.Series)}
+    if len(lengths) > 1:
+        raise ValueError("the columns of data have different lengths; join them in one frame")
+    return pd.DataFrame({name: as_column(values) for name, values in columns.items()})
+
+
+def as_column(values: Any) -> Any:
+    """One column in a form that pandas takes as it is, so that no integer passes through floats."""
+    if isinstance(values, pd.Series):
+        return values
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "iu":
+        values = values.tolist()
+    if isinstance(values, list | tuple) and pd.api.types.infer_dtype(values) == "integer":
+        return pd.array(list(values))
+    series = nw.from_native(values, pass_through=True, allow_series=True)
+    return _to_pandas(series) if isinstance(series, nw.Series) else values
 
 
 def _to_pandas(values: Any) -> Any:
@@ -131,16 +153,3 @@ def row_label(among_complete: Any, complete: NDArray[np.bool_], index: pd.Index)
     row = int(np.flatnonzero(complete)[among_complete])
     label = index[row : row + 1].tolist()[0]
     return f"row {row}" + f" (index {label!r})" * (repr(label) != repr(row))
-
-
-def require_aligned(arguments: Mapping[str, Any]) -> None:
-    """Rows are matched by position, so pandas objects must agree on their order."""
-    labelled = [
-        (k, v.index) for k, v in arguments.items() if isinstance(v, pd.Series | pd.DataFrame)
-    ]
-    for key, index in labelled[1:]:
-        if len(index) == len(labelled[0][1]) and not index.equals(labelled[0][1]):
-            raise ValueError(
-                f"{labelled[0][0]} and {key} have different indexes; align them, or pass arrays "
-                "to match the rows by position"
-            )

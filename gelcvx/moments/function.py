@@ -3,27 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from copy import copy
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
 
-from gelcvx.arrays import Array, Index
+from gelcvx.arrays import Array
 from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Local, Moments
-from gelcvx.moments.mixed import Mixed, Selection
+from gelcvx.moments.data import Mask
+from gelcvx.moments.differences import STEP, Shifted, Slopes, secant_unit, slopes_along
 from gelcvx.moments.user import UserFunction
 
-_STEP = 5e-5  # of a unit: truncation and rounding errors are then both near 1e-10
+#: A step of this many units is far above the rounding of float64, and far below that of float32.
+_FINE_STEP = 1e-9
+#: A change of this share of a value is hundreds of roundings in float64.
+_VISIBLE = 1e-13
+#: Two values are the same if they agree to this share, which allows for sums in another order.
+_SAME = 1e-11
 
 
 class FunctionMoments(Moments):
-    """U = function(θ), in a basis that whitens it at the start."""
+    """U = function(θ), in a basis that whitens it at the start.
+
+    `witness` is a θ with a fingerprint of U there, taken when a fit began.
+    """
+
+    witness: tuple[Array, Array] | None = None
 
     def __init__(self, function: UserFunction, start: Array, counts: Array) -> None:
         self.function, self.counts = function, counts
         self.k, self.units = len(start), np.where(start != 0, np.abs(start), 1.0)
-        U = function(start)
+        U = first_value = function(start)
         self.basis = find_basis(U)
         # A moment can vanish at a round starting value, so redundancy is confirmed nearby.
         if self.basis.redundant and np.isfinite(U := function(self._beside(start))).all():
@@ -33,19 +46,69 @@ class FunctionMoments(Moments):
         unwhiten /= np.abs(unwhiten).max(initial=1e-300)
         self.first_step = unwhiten @ unwhiten.T  # the identity on the user's own moments
         self.units = self.at(start).units
+        if not function.linear:
+            self._require_repeatable(start, first_value)
+            self._require_double_precision(start, first_value)
+
+    def _require_repeatable(self, start: Array, first_value: Array) -> None:
+        change = np.abs(self.function.borrowed(start) - first_value)
+        if not np.all(change <= _SAME * np.abs(first_value).max(axis=0)):
+            raise ValueError(
+                "function gave two different values at the start. It must not change its data, "
+                "and any random numbers must be drawn once, outside it."
+            )
+
+    def _require_double_precision(self, start: Array, U: Array) -> None:
+        """Refuse moments that a fine step leaves as they are, though a coarse one moves them."""
+        for axis, value, unit in zip(np.eye(self.k), start, self.units, strict=True):
+            with np.errstate(all="ignore"):
+                lost = _lost_steps(partial(self._along, start, axis), U, value, unit)
+            if lost.any():
+                raise ValueError(
+                    f"the moment {self.function.columns[lost.argmax()]} is computed to too few "
+                    "digits for its derivatives. If the function uses float32 values from outside "
+                    "its data, convert them to float64 or pass them as data. If it subtracts "
+                    "numbers that are huge and nearly equal, centre them first."
+                )
+
+    def _along(self, start: Array, axis: Array, distance: float) -> Array:
+        return self.function.borrowed(start + distance * axis)
+
+    def within(self, lower: Array, upper: Array, start: Array) -> FunctionMoments:
+        """The same moments for one fit. Beyond its bounds they are NaN, with no call."""
+        bounded = copy(self)
+        if np.isfinite(lower).any() or np.isfinite(upper).any():
+            bounded.function = replace(self.function, box=(lower, upper))
+        if not self.function.linear:
+            bounded.witness = start, bounded._fingerprint(start)
+        return bounded
+
+    def _fingerprint(self, theta: Array) -> Array:
+        """Column totals of U and of |U|, with a different weight on each row."""
+        U, weights = self.function.borrowed(theta), np.linspace(1.0, 2.0, self.n)
+        with np.errstate(all="ignore"):
+            return np.array([weights @ U, weights @ np.abs(U)])
+
+    def require_unchanged(self) -> None:
+        if self.witness is None:
+            return
+        theta, before = self.witness
+        if np.any(np.abs(self._fingerprint(theta) - before) > _SAME * before[1]):
+            raise ValueError(
+                "the function's value has changed since this fit was made, so something that it "
+                "reads from outside its data was edited. Fit again, or pass that as data, of "
+                "which the model keeps a copy."
+            )
 
     def _beside(self, theta: Array) -> Array:
         return theta + 0.01 * self.units * np.cos(np.arange(1, self.k + 1))
 
     def evaluate(self, theta: Array) -> Array:
         with np.errstate(all="ignore"):
-            return self.lift @ self.function(theta).T
+            return self.lift @ self.function.borrowed(theta).T
 
     def at(self, x: Array) -> _Evaluated:
         return _Evaluated(self, x)
-
-    def resampled(self, rows: Index, counts: Array) -> Moments:
-        return Mixed(self, Selection(rows, self.n), counts=counts)
 
     def check_jacobian(self, theta: Array, names: Sequence[str]) -> None:
         """Compare the user's Jacobian with finite differences, at θ and beside it."""
@@ -54,18 +117,36 @@ class FunctionMoments(Moments):
         for point in (theta, self._beside(theta)):
             local, given = self.at(point), self.function.jacobian(point)
             for j, name in enumerate(names):
-                step = _STEP * local.units[j] * np.eye(self.k)[j]
+                step = STEP * local.units[j] * np.eye(self.k)[j]
                 with np.errstate(all="ignore"):
                     slope = (self.function(point + step) - self.function(point - step)) / 2
                     error = np.abs(given[:, :, j] * step[j] - slope)
                     allowed = 1e-4 * np.abs(slope).max(axis=0)
                     allowed += 1e-11 * np.abs(self.function(point)).max(axis=0)
-                for row, column in np.argwhere(~(error <= allowed) & np.isfinite(slope))[:1]:
+                if (wrong := ~(error <= allowed) & np.isfinite(slope)).any():
+                    row, column = np.argwhere(wrong)[0]
                     raise ValueError(
                         f"jacobian does not match the function at θ = {point}: in row {row}, "
                         f"∂{self.function.columns[column]}/∂{name} is given as "
                         f"{given[row, column, j]:.6g} but is {slope[row, column] / step[j]:.6g}"
                     )
+
+
+def _lost_steps(shifted: Shifted, U: Array, value: float, unit: float) -> Mask:
+    """The moments in most rows of which a fine step along one parameter leaves no trace."""
+
+    def fine(unit: float) -> float:
+        return max(_FINE_STEP * unit, _VISIBLE * abs(value))
+
+    nothing = np.zeros(U.shape[1], dtype=bool)
+    if not ((shifted(fine(unit)) == U).mean(axis=0) > 0.5).any():
+        return nothing
+    # Rounding would have misled the search for the unit too, but it cannot mislead a chord.
+    if (reach := secant_unit(shifted, U, max(unit, abs(value)))) is None:
+        return nothing
+    expected = np.abs(shifted(STEP * reach) - U) * fine(reach) / (STEP * reach)
+    lost = (shifted(fine(reach)) == U) & (expected > _VISIBLE * np.abs(U))
+    return np.asarray(lost.mean(axis=0) > 0.5)
 
 
 class _Evaluated(Local):
@@ -78,35 +159,16 @@ class _Evaluated(Local):
             theta[j] += step
         return self.moments.evaluate(theta)
 
-    def _differences(self, j: int) -> tuple[float, Array, Array]:
-        """The unit of θ_j, and the first and second derivatives along it."""
-        unit, size = float(self.moments.units[j]), _norm(self.XT)
-        for _ in range(8):
-            step = max(_STEP * unit, 1e-11 * abs(self.theta[j]))
-            step = (self.theta[j] + step) - self.theta[j]
-            up, down = self._shifted((j, step)), self._shifted((j, -step))
-            first, second = (up - down) / (2 * step), (up + down - 2 * self.XT) / step**2
-            if not np.isfinite(slope := _norm(first)):  # θ is at the edge of the function's domain
-                step, near = (step, up) if np.isfinite(up).all() else (-step, down)
-                far = self._shifted((j, 2 * step))
-                first = (4 * near - far - 3 * self.XT) / (2 * step)
-                second, slope = (far - 2 * near + self.XT) / step**2, _norm(first)
-            # A unit moves U by its own size, or its slope by its own size if that comes sooner.
-            bent = _norm(second) - 1e-13 * (size + slope * abs(self.theta[j])) / step**2
-            wanted = (
-                min(size / slope, slope / bent if bent > 0 else np.inf) if slope else unit * 1e4
-            )
-            wanted = min(wanted, unit * 1e4) if wanted > 0 else unit / 1e4
-            if unit / 8 <= wanted <= 8 * unit or not size:
-                return wanted if size else unit, first, second
-            unit = wanted if slope else wanted / 100
-        return float(self.moments.units[j]), first, second
+    def _along(self, j: int) -> Slopes:
+        unit = float(self.moments.units[j])
+        return slopes_along(lambda step: self._shifted((j, step)), self.XT, self.theta[j], unit)
 
     @cached_property
-    def _numerical(self) -> tuple[Array, Array, Array]:
+    def _numerical(self) -> tuple[Array, Array, Array, Array]:
+        """The fields of `Slopes`, each with one entry for each parameter."""
         with np.errstate(all="ignore"):
-            units, first, second = zip(*map(self._differences, range(len(self.theta))), strict=True)
-        return np.array(units), np.array(first), np.array(second)
+            units, first, second, sides = zip(*map(self._along, range(self.moments.k)), strict=True)
+        return np.array(units), np.array(first), np.array(second), np.array(sides)
 
     @cached_property
     def _first(self) -> Array:
@@ -125,18 +187,16 @@ class _Evaluated(Local):
     def jacobian(self, w: Array) -> Array:
         return self._first @ w
 
+    def change(self, step: Array) -> Array:
+        return np.tensordot(step, self._first, 1)
+
     def bend(self, w: Array, lam: Array) -> Array | float:
         if self.moments.function.linear:
             return 0.0
-        units, first, second = self._numerical
-        steps, slopes, bend = _STEP * units, lam @ first @ w, np.diag(lam @ second @ w)
+        units, first, second, sides = self._numerical
+        steps, slopes, bend = STEP * units * sides, lam @ first @ w, np.diag(lam @ second @ w)
         for i, j in combinations(range(len(units)), 2):
             change = lam @ (self._shifted((i, steps[i]), (j, steps[j])) - self.XT) @ w
             change -= sum(steps[p] * (slopes[p] + steps[p] * bend[p, p] / 2) for p in (i, j))
             bend[i, j] = bend[j, i] = change / (steps[i] * steps[j]) if np.isfinite(change) else 0
         return bend
-
-
-def _norm(matrix: Array) -> float:
-    flat = matrix.ravel()
-    return np.float64(np.sqrt(flat @ flat))

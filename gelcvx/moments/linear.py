@@ -28,6 +28,9 @@ class _Product(Local):
     def jacobian(self, w: Array) -> Array:
         return products(self.ZT, self.XT, w)
 
+    def change(self, step: Array) -> Array:
+        return self.XT * (step @ self.ZT)
+
     def second_order(self, lam: Array, g: Array, h: Array) -> tuple[Array, Array, Array]:
         # The general formula with `pull` factored out: one product fewer, and no k × n temporary.
         s = lam @ self.XT
@@ -76,7 +79,7 @@ class LinearMoments(Moments):
     def at(self, x: Array) -> Local:
         return _Product(self.WT, self.ZT, x)
 
-    def resampled(self, rows: Index, counts: Array) -> LinearMoments:
+    def on_rows(self, rows: Index, counts: Array) -> LinearMoments:
         new = copy(self)
         new.WT, new.ZT = self.WT.take(rows, axis=1), self.ZT.take(rows, axis=1)
         new.n, new.counts = len(rows), counts

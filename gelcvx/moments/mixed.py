@@ -14,6 +14,7 @@ from scipy import ndimage, sparse
 
 from gelcvx.arrays import NONE, Array, Index
 from gelcvx.moments.base import Local, Moments
+from gelcvx.moments.linear import LinearMoments
 
 
 class Mixer(Protocol):
@@ -110,6 +111,9 @@ class _MixedLocal(Local):
     def jacobian(self, w: Array) -> Array:
         return self.base.jacobian(self.mixer.adjoint(w))
 
+    def change(self, step: Array) -> Array:
+        return self.mixer.apply(self.base.change(step))
+
     def bend(self, w: Array, lam: Array) -> Array | float:
         return self.base.bend(self.mixer.adjoint(w), lam)
 
@@ -125,9 +129,6 @@ class Mixed(Moments):
     def at(self, x: Array) -> Local:
         return _MixedLocal(self.base.at(x), self.mixer)
 
-    def resampled(self, rows: Index, counts: Array) -> Moments:
-        return Mixed(self, Selection(rows, self.n), counts=counts)
-
 
 class Adjusted(Mixed):
     """Adjusted GEL (Chen, Variyath and Abraham 2008)."""
@@ -136,8 +137,47 @@ class Adjusted(Mixed):
         counts = np.append(base.counts, 1.0) if len(base.counts) else NONE
         mixer = Adjustment(base.mass / base.mass.sum(), strength)
         super().__init__(base, mixer, counts=counts, factor=base.factor)
-        self.strength = strength
 
-    def resampled(self, rows: Index, counts: Array) -> Moments:
-        """`rows` are rows of the data: the extra row is formed anew."""
-        return Adjusted(self.base.resampled(rows, counts), self.strength)
+
+def resampled(moments: Moments, rows: Index, counts: Array) -> Moments:
+    """The same function on those rows, each repeated so many times."""
+    if isinstance(moments, LinearMoments):
+        return moments.on_rows(rows, counts)
+    return Mixed(moments, Selection(rows, moments.n), counts=counts)
+
+
+class _CombinedLocal(Local):
+    def __init__(self, base: Local, columns: Array) -> None:
+        self.base, self.columns = base, columns
+        with np.errstate(all="ignore"):
+            self.XT, self.scale = columns.T @ base.XT, base.scale
+
+    @property
+    def units(self) -> Array:
+        return self.base.units
+
+    def pull(self, lam: Array) -> Array:
+        return self.base.pull(self.columns @ lam)
+
+    def jacobian(self, w: Array) -> Array:
+        return self.base.jacobian(w) @ self.columns
+
+    def change(self, step: Array) -> Array:
+        return self.columns.T @ self.base.change(step)
+
+    def bend(self, w: Array, lam: Array) -> Array | float:
+        return self.base.bend(w, self.columns @ lam)
+
+
+class Combinations(Moments):
+    """The moments ``U @ whitener @ kept``. The rows of ``U @ whitener`` lie in `kept`'s span."""
+
+    def __init__(self, base: Moments, whitener: Array, kept: Array) -> None:
+        self.base, self.columns = base, whitener @ kept
+        self.n, self.m, self.k = base.n, kept.shape[1], base.k
+        self.counts, self.factor, self.projective = base.counts, base.factor, base.projective
+        back = np.linalg.solve(whitener.T, kept)  # from the combinations to the base's moments
+        self.first_step = back.T @ base.first_step @ back
+
+    def at(self, x: Array) -> Local:
+        return _CombinedLocal(self.base.at(x), self.columns)

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from gelcvx.arrays import NONE, Array, Index, as_floats
+from gelcvx.arrays import NONE, Array, Index, as_floats, column_labels
+from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Moments, times
+from gelcvx.moments.frames import as_column, as_frame, is_known
 from gelcvx.moments.mixed import Mixed, Sums, Window
 
 KERNELS = ("truncated", "bartlett")
+#: Andrews's rule grows without bound as an autocorrelation nears 1, so it is cut off here.
+_MOST_RHO = 0.97
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +62,13 @@ class Sampling:
         n = len(complete)
         counts = _weights(frequency_weights, n, "frequency_weights")
         weights = _weights(sampling_weights, n, "sampling_weights")
-        for row in np.flatnonzero(counts % 1 > 0)[:1]:
+        if (fractional := counts % 1 > 0).any():
+            row = fractional.argmax()
             raise ValueError(
                 f"frequency_weights count rows, so they are whole numbers, but row {row} has "
                 f"{counts[row]}. Inverse probabilities of selection go in sampling_weights."
             )
-        labels = None if clusters is None else pd.factorize(_column(clusters, n, "clusters"))[0]
+        labels = None if clusters is None else _cluster_numbers(clusters, n)
         used = complete if labels is None else complete & (labels >= 0)
         for vector in (v for v in (counts, weights) if len(v)):
             used = used & ~np.isnan(vector)
@@ -93,8 +99,9 @@ class Sampling:
                 "smoothing is for one time series: omit clusters and frequency_weights"
             )
         rows = np.flatnonzero(self.used)
-        for gap in np.flatnonzero(np.diff(rows) > 1)[:1]:
-            raise ValueError(f"smoothing needs an unbroken series; row {rows[gap] + 1} is missing")
+        if (skips := np.diff(rows) > 1).any():
+            gap = rows[skips.argmax()] + 1
+            raise ValueError(f"smoothing needs an unbroken series; row {gap} is missing")
         limit = (len(rows) - 2) // 2
         if self.bandwidth is not None and not (
             isinstance(self.bandwidth, Integral) and 0 <= self.bandwidth <= limit
@@ -107,6 +114,10 @@ class Sampling:
     @property
     def observations(self) -> int:
         return int(self.counts.sum() if len(self.counts) else self.used.sum())
+
+    def given_row(self, row: int) -> int:
+        """Where a row that is used stands among all the rows that were given."""
+        return int(np.flatnonzero(self.used)[row])
 
     @property
     def window(self) -> Array:
@@ -126,16 +137,13 @@ class Sampling:
             return Mixed(base, Window(self.window, base.n), factor=float(self.window @ self.window))
         return base
 
-    def with_bandwidth(self, UT: Array) -> Sampling:
+    def with_bandwidth(self, U: Array) -> Sampling:
         """Choose the bandwidth by Andrews's (1991) AR(1) rule, from moments at a first estimate.
 
         Smoothing with a truncated window implies Bartlett's kernel for the long-run variance,
         and a Bartlett window implies Parzen's.
         """
-        n = UT.shape[1]
-        centred = UT - UT.mean(axis=1, keepdims=True)
-        lagged = np.einsum("ij,ij->i", centred[:, 1:], centred[:, :-1])
-        rho = np.clip(lagged / np.einsum("ij,ij->i", centred, centred), -0.97, 0.97)
+        n, rho = len(U), _autocorrelations(U)
         spectrum = ((1 + rho) / (1 - rho)) ** 2  # squared, for columns scaled to unit variance
         if self.smoothing == "truncated":
             alpha = np.average(4 * rho**2 / (1 - rho**2) ** 2, weights=spectrum)
@@ -144,6 +152,13 @@ class Sampling:
             alpha = np.average(4 * rho**2 / (1 - rho) ** 4, weights=spectrum)
             half = 2.6614 * (alpha * n) ** (1 / 5) / 2 - 1
         return replace(self, bandwidth=int(np.clip(np.ceil(half), 0, n // 8)))
+
+    def shortfall(self, U: Array) -> float:
+        """The long-run variance of AR(1) moments like U over the part that the window captures."""
+        rho, window = np.maximum(_autocorrelations(U), 0.0), self.window
+        kernel = np.correlate(window, window, "full") / (window @ window)
+        lags = np.abs(np.arange(len(kernel)) - len(window) + 1)
+        return float(np.mean((1 + rho) / (1 - rho) / (rho[:, None] ** lags @ kernel)))
 
     def describe(self) -> list[tuple[str, object]]:
         """The lines that a summary shows."""
@@ -165,19 +180,49 @@ class Sampling:
         return rows
 
 
+def _autocorrelations(U: Array) -> Array:
+    """Those of the combinations of the moments that are uncorrelated at lag 0 and at lag 1.
+
+    They are the same in whatever order or basis the moments come.
+    """
+    centred = U - U.mean(axis=0)
+    white = centred @ find_basis(centred).lift
+    lagged = white[1:].T @ white[:-1] / len(U)
+    return np.clip(np.linalg.eigvalsh(lagged + lagged.T) / 2, -_MOST_RHO, _MOST_RHO)
+
+
 def _column(values: ArrayLike, n: int, argument: str) -> NDArray[np.generic]:
     if isinstance(values, str):
         raise TypeError(f"{argument} can name a column only when the data are a frame")
-    column = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
+    column = np.asanyarray(values, dtype=None if hasattr(values, "dtype") else object)
     if column.shape not in ((n,), (n, 1)):
         raise ValueError(f"{argument} must have one entry for each of {n} rows, not {column.shape}")
     return column.ravel()
+
+
+def _cluster_numbers(clusters: Any, n: int) -> Index:
+    """A number for each distinct id, and −1 where the id is missing or blank."""
+    cells = _column(clusters, n, "clusters")
+    if column_labels(clusters) is not None:
+        clusters = as_frame(clusters).iloc[:, 0]
+    # `cells` went through NumPy, which turns integers with a gap into floats and merges long ones.
+    ids = pd.Series(as_column(clusters) if np.ndim(clusters) == 1 else cells, name="clusters")
+    known = is_known(ids)
+    if ids.dtype.kind == "f" and known.any():
+        values = np.asarray(ids[known].array)
+        if np.spacing(np.abs(values).max()) > 1:
+            raise ValueError(
+                f"clusters holds {ids.dtype} ids as large as {np.abs(values).max():.6g}, where "
+                "neighbouring ids are rounded to one. Read them as integers ('Int64') or as text."
+            )
+    return np.where(known, pd.factorize(ids)[0], -1)
 
 
 def _weights(values: ArrayLike | None, n: int, argument: str) -> Array:
     if values is None:
         return NONE
     vector = as_floats(_column(values, n, argument), argument)
-    for row in np.flatnonzero((vector < 0) | np.isinf(vector))[:1]:
+    if (bad := (vector < 0) | np.isinf(vector)).any():
+        row = bad.argmax()
         raise ValueError(f"{argument} must be finite and not negative; row {row} has {vector[row]}")
     return vector

@@ -12,7 +12,7 @@ import pandas as pd
 from gelcvx.arrays import Array, Index, require_positive
 from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Moments, times
-from gelcvx.moments.exact_rows import independent_rows, lone_rows, tied_rows
+from gelcvx.moments.exact_rows import ExactRows, can_be_fitted, lone_rows, tied_rows
 from gelcvx.moments.function import FunctionMoments
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.mixed import Adjusted, Mixed
@@ -29,7 +29,7 @@ class System:
     raw : θ ↦ U on the rows that are used, before any clustering, smoothing or adjustment.
     base, moments : The working form, before and after those.
     dropped : The names of redundant moments.
-    pinned : Rows (R, r) with Rθ = r: residuals that a dummy sets to zero (see `exact_rows`).
+    exact : The rows that a dummy of their own fits exactly. The working form leaves them out.
     iv : (y, D, W) for linear IV.
     """
 
@@ -39,7 +39,7 @@ class System:
     base: Moments
     sampling: Sampling
     dropped: tuple[str, ...]
-    pinned: Array
+    exact: ExactRows
     start: Array | None = None
     iv: tuple[Array, Array, Array] | None = None
     adjustment: float | None = None
@@ -87,6 +87,20 @@ class System:
         require_positive(strength, "strength")
         return replace(self, adjustment=float(strength))
 
+    def require_unchanged(self) -> None:
+        """A function may read data that the model could not copy, and those may have changed."""
+        if isinstance(self.base, FunctionMoments):
+            self.base.require_unchanged()
+
+    def within(self, lower: Array, upper: Array) -> System:
+        """The model for one fit, whose function is never called beyond these bounds."""
+        if not isinstance(self.base, FunctionMoments):
+            return self
+        assert self.start is not None
+        start = np.clip(self.start, lower, upper)
+        base = self.base.within(lower, upper, start)
+        return replace(self, base=base, raw=base.function, start=start)
+
     def require_enough_rows(self) -> None:
         """Refuse moments that single rows settle: their variance cannot be estimated."""
         moments = self.unadjusted  # the extra row adds no information
@@ -97,19 +111,24 @@ class System:
                 f"a fit needs more {unit}s than moments"
             )
         if self.sampling.labels is not None and self.iv is not None:
-            theta = moments.theta(np.cos(np.arange(1.0, moments.k + 2)))
-            U = self.mix(self.raw(theta).T, adjusted=False).T
-            for lone in lone_rows(U, find_basis(U))[:1]:
-                only = [
-                    name
-                    for name, column in zip(self.moment_names, U.T, strict=True)
-                    if np.flatnonzero(column).tolist() == [lone]
-                ]
-                raise ValueError(
-                    f"{only[0] if only else 'a combination of the instruments'} is non-zero in "
-                    "one cluster only, so its variance cannot be estimated. If these are cluster "
-                    "fixed effects, subtract the cluster means from the variables instead."
-                )
+            self._require_no_lone_cluster()
+
+    def _require_no_lone_cluster(self) -> None:
+        rows = self.raw(self.moments.theta(np.cos(np.arange(1.0, self.moments.k + 2))))
+        rows[self.exact.rows] = 0.0
+        U = self.mix(rows.T, adjusted=False).T
+        if len(lone := lone_rows(U, find_basis(U))):
+            raise ValueError(
+                f"{_alone_in(U, lone[0], self.moment_names)} is non-zero in one cluster only, so "
+                "its variance cannot be estimated. If these are cluster fixed effects, subtract "
+                "the cluster means from the variables instead."
+            )
+
+
+def _alone_in(W: Array, row: int, names: Sequence[str]) -> str:
+    """The column that is non-zero in this row only."""
+    alone = np.flatnonzero((W[row] != 0) & (np.count_nonzero(W, axis=0) == 1))
+    return names[alone[0]] if len(alone) else "a combination of the instruments"
 
 
 def _require_order(rank: int, k: int, dropped: Sequence[str]) -> None:
@@ -118,8 +137,10 @@ def _require_order(rank: int, k: int, dropped: Sequence[str]) -> None:
         raise ValueError(f"{k} parameters need {k} independent moments, but there are {rank}{note}")
 
 
-def _residual_products(y: Array, D: Array, W: Array, weights: Array, theta: Array) -> Array:
-    return (W.T * times(y - D @ theta, weights)).T
+def _residual_products(
+    y: Array, D: Array, W: Array, weights: Array, exact: ExactRows, theta: Array
+) -> Array:
+    return (W.T * times(exact.residuals(y, D, theta), weights)).T
 
 
 def linear_system(
@@ -145,35 +166,46 @@ def linear_system(
     if len(lone := lone_rows(W, basis)):
         _require_own_regressors(lone, Z[:, :-1], W, instruments, sampling)
     base = LinearMoments(Z, W, basis, names, sampling.counts, sampling.weights)
-    y, D, live, pinned = Z[:, -1], Z[:, :-1], W, Z[:0]
+    y, D, exact = Z[:, -1], Z[:, :-1], ExactRows.none(len(names))
     two_stage = base.projective.to_b[-1] / (base.projective.correlations**2 + 1e-30)
-    if len(exact := tied_rows(base, two_stage)) or len(lone):
-        exact, live = np.union1d(exact, lone), W.copy(order="F")
-        live[exact], pinned = 0.0, independent_rows(Z[exact])
-        rest = find_basis(live)
-        if not rest.kept or len(basis.kept) - len(rest.kept) != len(pinned):
-            first = np.flatnonzero(sampling.used)[exact[0]]
-            raise ValueError(
-                f"{len(exact)} rows, from row {first}, are fitted exactly, and some instruments "
-                "are non-zero only there, so their moments have no variance: drop those rows and "
-                "their dummies"
-            )
-        base = LinearMoments(Z, live, rest, names, sampling.counts, sampling.weights)
-    raw = partial(_residual_products, y, D, live, sampling.weights)
+    tied = tied_rows(base, two_stage)
+    # Beside one huge outlier every other residual looks like 0, so that is confirmed.
+    if len(tied) and not can_be_fitted(Z[tied]):
+        tied = tied[:0]
+    if len(tied) or len(lone):
+        exact = ExactRows.of(np.union1d(tied, lone), lone, Z, W, base.mass)
+        others = W.copy(order="F")
+        others[exact.rows] = 0.0
+        rest = find_basis(others)
+        _require_own_dummies(exact, len(basis.kept), len(rest.kept), sampling)
+        base = LinearMoments(Z, others, rest, names, sampling.counts, sampling.weights)
+    raw = partial(_residual_products, y, D, W, sampling.weights, exact)
     return System(
-        tuple(names), tuple(instruments), raw, base, sampling, dropped, pinned, iv=(y, D, W)
+        tuple(names), tuple(instruments), raw, base, sampling, dropped, exact, iv=(y, D, W)
+    )
+
+
+def _require_own_dummies(
+    exact: ExactRows, rank: int, rank_without: int, sampling: Sampling
+) -> None:
+    """The exact rows must take as many moments and as many parameters with them as they fix."""
+    if rank_without and rank - rank_without == exact.directions.shape[1] == len(exact.pinned):
+        return
+    raise ValueError(
+        f"{len(exact.rows)} rows, from row {sampling.given_row(exact.rows[0])}, are fitted "
+        "exactly, and some instruments are non-zero only there, so their moments have no "
+        "variance: drop those rows and their dummies"
     )
 
 
 def _require_own_regressors(
     lone: Index, D: Array, W: Array, instruments: Sequence[str], sampling: Sampling
 ) -> None:
-    for row in np.setdiff1d(lone, lone_rows(D, find_basis(D)))[:1]:
-        alone = np.flatnonzero((W[row] != 0) & (np.count_nonzero(W, axis=0) == 1)).tolist()
+    if len(rows := np.setdiff1d(lone, lone_rows(D, find_basis(D)))):
         raise ValueError(
-            f"{instruments[alone[0]] if alone else 'a combination of the instruments'} is non-zero "
-            f"only in row {np.flatnonzero(sampling.used)[row]}, so the variance of its moment "
-            "cannot be estimated: drop that instrument, or make it a regressor too"
+            f"{_alone_in(W, rows[0], instruments)} is non-zero only in row "
+            f"{sampling.given_row(rows[0])}, so the variance of its moment cannot be estimated: "
+            "drop that instrument, or make it a regressor too"
         )
 
 
@@ -185,5 +217,5 @@ def function_system(
     dropped = tuple(function.columns[j] for j in base.basis.redundant)
     _require_order(base.m, len(start), dropped)
     base.check_jacobian(start, names)
-    pinned = np.empty((0, len(start) + 1))
-    return System(tuple(names), function.columns, function, base, sampling, dropped, pinned, start)
+    exact = ExactRows.none(len(start))
+    return System(tuple(names), function.columns, function, base, sampling, dropped, exact, start)

@@ -25,6 +25,9 @@ from gelcvx.inner.scaling import find_basis
 from gelcvx.inner.solve import Method
 from gelcvx.moments.base import Local, Moments, times
 
+#: The step, in natural units, by which the scores of ETEL and ETHD are differenced.
+_SCORE_STEP = 1e-5
+
 
 class Point(NamedTuple):
     """A criterion at x. `drift` is ∂λ'/∂x, which predicts λ at the next point."""
@@ -51,6 +54,9 @@ class Criterion(Protocol):
     def at(self, x: Array, near: Point | None = None, ceiling: float = np.inf) -> Point | None:
         """None where the function is undefined, and perhaps where it is above `ceiling`."""
 
+    def height(self, local: Local, ceiling: float = np.inf) -> float:
+        """The value alone, or one near it, for a scan. It is inf in place of None."""
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -76,6 +82,10 @@ class Profile:
         inner = self.inner(local, NONE if near is None else _predict(near, x), ceiling)
         return None if inner is None else self.differentiate(x, local, inner)
 
+    def height(self, local: Local, ceiling: float = np.inf) -> float:
+        inner = self.inner(local, NONE, ceiling)
+        return np.inf if inner is None else inner.value
+
     def inner(self, local: Local, start: Array = NONE, ceiling: float = np.inf) -> Ascent | None:
         if self.method.name != "newton":
             return self._by_method(local)
@@ -84,7 +94,7 @@ class Profile:
         if found.outcome == CONVERGED:
             return found
         if len(start) and found.outcome not in (SEPARATED, ABOVE_CEILING):
-            return self.inner(local, NONE, ceiling)
+            return Profile.inner(self, local, NONE, ceiling)
         if found.outcome == SINGULAR:
             return self._rewhitened(local, ceiling)
         return self._by_method(local) if found.outcome == STATIONARY else None
@@ -129,9 +139,15 @@ class Profile:
         drift = -lapack.dpotrs(inner.factor.T, mixed.T)[0].T
         return _finite(Point(x, inner.value, -slope, -direct - drift @ mixed.T, inner.lam, drift))
 
-    def contributions(self, point: Point) -> Array:
-        """The derivative of the value in each row's count."""
-        return -self.divergence.dual_side.level(point.lam @ self.moments.at(point.x).UT)[0]
+    def scores(self, point: Point, basis: Array) -> Array:
+        """How each row's count moves the gradient along `basis`, with one column for each row.
+
+        The value's derivative in the count of row i is −G(λ'U_i), and λ moves with x.
+        """
+        local = self.moments.at(point.x)
+        omega = self.divergence.dual_side.jet(times(point.lam @ local.XT, local.scale))[1]
+        through_lam = times((basis.T @ point.drift) @ local.XT, local.scale)
+        return -omega * (basis.T @ local.pull(point.lam) + through_lam)
 
 
 @dataclass(frozen=True)
@@ -179,9 +195,23 @@ class Tilted(Profile):
         tilted = point._replace(value=float(mass @ level), gradient=gradient)
         return tilted, gradient - point.gradient, local.units
 
-    def contributions(self, point: Point) -> Array:
-        local, mass = self.moments.at(point.x), self.moments.mass
-        _, omega, curvature = self.divergence.dual_side.jet(point.lam @ local.UT)
+    def scores(self, point: Point, basis: Array) -> Array:
+        """By central differences, or by one-sided ones beside a bound or the edge of the hull."""
+        scores = np.empty((basis.shape[1], self.moments.n))
+        for row, step in zip(scores, _SCORE_STEP * basis.T, strict=True):
+            up, down = (self._contributions(point.x + s, point) for s in (step, -step))
+            row[:] = (up - down) / 2
+            if np.isnan(row).any():
+                here = self._contributions(point.x, point)
+                row[:] = here - down if np.isnan(up).any() else up - here
+        return scores / _SCORE_STEP
+
+    def _contributions(self, x: Array, near: Point) -> Array:
+        """The derivative of the value at x in each row's count; NaN where there is no value."""
+        local, mass = self.moments.at(x), self.moments.mass
+        if (inner := self.inner(local, _predict(near, x))) is None:
+            return np.full(len(mass), np.nan)
+        _, omega, curvature = self.divergence.dual_side.jet(inner.lam @ local.UT)
         _, direct, effect = self._terms(omega)
         adjoint = np.linalg.solve(local.second_moment(mass * curvature), local.total(mass * effect))
         return direct - omega * (adjoint @ local.UT)
@@ -189,10 +219,11 @@ class Tilted(Profile):
 
 @dataclass(frozen=True)
 class Quadratic:
-    """GMM's n·Ū'WŪ/2 for a fixed weighting matrix W."""
+    """GMM's n·Ū'WŪ/2 for a fixed weighting matrix W, which is `efficient` if it estimates Ω⁻¹."""
 
     moments: Moments
     weighting: Array
+    efficient: bool = False
     noise: float = 1e-13
 
     @property
@@ -208,6 +239,11 @@ class Quadratic:
         A = local.jacobian(mass)
         hessian = A @ self.weighting @ A.T / mass.sum() + local.bend(mass, lam)
         return _finite(Point(x, value, A @ lam, hessian))
+
+    def height(self, local: Local, ceiling: float = np.inf) -> float:
+        total = local.total(self.moments.mass)
+        value = float(total @ self.weighting @ total) / self.moments.mass.sum() / 2
+        return value if value <= ceiling else np.inf
 
 
 def _predict(near: Point, x: Array) -> Array:

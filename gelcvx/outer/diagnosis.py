@@ -47,7 +47,7 @@ def require_no_new_ties(system: System, constraints: Constraints) -> None:
     if len(tied):
         raise ValueError(
             f"under the restrictions, {len(tied)} rows (the first is row "
-            f"{np.flatnonzero(system.sampling.used)[tied[0]]}) are fitted exactly by their own "
+            f"{system.sampling.given_row(tied[0])}) are fitted exactly by their own "
             "dummies, whose moments then have no variance: drop those rows, or use a Wald test"
         )
 

@@ -20,13 +20,15 @@ _RESCUES, _CHUNK = 6, 64
 class Search:
     """The minima found so far, least first.
 
-    `nearest` is the x that came closest to feasibility, in case there are none.
+    `nearest` is the x that came closest to feasibility, in case there are none. `first` is where
+    the first descent ended.
     """
 
     def __init__(self, criterion: Criterion, space: Space) -> None:
         self.criterion, self.scout, self.space = criterion, criterion.scout, space
         self.minima: list[Descent] = []
         self.nearest: tuple[float, Array] | None = None
+        self.first: Descent | None = None
 
     def run(self, starts: Sequence[Array], effort: float) -> None:
         """Descend from each start, then look elsewhere; `effort` scales how many places."""
@@ -101,6 +103,7 @@ class Search:
             found = descend(self.criterion, self.space.anchored(point.x), point, self._known, 40)
         if not found.interrupted and not self._repeats(found):
             self.minima.append(found)
+            self.first = self.first or found
             # Of two equal values, a strict minimum goes first.
             self.minima.sort(key=lambda d: d.point.value + 1e-9 * (not d.settled))
 
@@ -151,7 +154,8 @@ class Search:
 
     def _explore(self, centre: Point | None, effort: float) -> None:
         moments, best = self.criterion.moments, self.best
-        places, forced = scatter(moments, self.space, centre, effort)
+        needs_hull = isinstance(self.scout, Profile) and self.scout.divergence.weight_domain[0] >= 0
+        places, forced = scatter(moments, self.space, centre, effort, needs_hull=needs_hull)
         xs = [x for x in map(self.space.enter, places) if x is not None]
         ceiling = np.inf if best is None else 2 * best.value + 8 / moments.factor
         tried = [(x, self.scout.at(x, None, ceiling)) for x in xs]

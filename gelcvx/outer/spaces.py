@@ -203,3 +203,10 @@ class ThetaSpace:
     @cached_property
     def _to_units(self) -> Array:
         return np.linalg.inv(self.metric).T.astype(float)
+
+
+def free_steps(moments: Moments, constraints: Constraints, theta: Array) -> Array:
+    """A basis, in natural units, of the steps in θ that the restrictions leave free."""
+    if not (len(constraints.linear) or constraints.functions):
+        return moments.metric(theta)
+    return ThetaSpace(moments, constraints, theta).tangent(theta, [])

@@ -10,6 +10,9 @@ from gelcvx.moments.base import Moments, times
 from gelcvx.outer.criteria import Point
 from gelcvx.outer.spaces import Space, Sphere, ThetaSpace
 
+#: With fewer rows than this for each moment, the feasible θ form small, separate patches. Finding
+#: them takes so many trials for each parameter.
+_CRAMPED, _TRIALS_WHEN_CRAMPED = 3, 400
 _SHORT = 0.1  # a standard error of this many natural units is that of a well-identified model
 
 
@@ -43,10 +46,15 @@ def two_stage(moments: Moments, space: Space) -> Array:
     return (y / np.abs(y).max() / (squares + 1e-30)) @ directions
 
 
-def scatter(moments: Moments, space: Space, best: Point | None, effort: float) -> tuple[Array, int]:
-    """Points to try, given the best minimum so far, and how many deserve a descent regardless."""
+def scatter(
+    moments: Moments, space: Space, best: Point | None, effort: float, *, needs_hull: bool
+) -> tuple[Array, int]:
+    """Points to try, given the best minimum so far, and how many deserve a descent regardless.
+
+    `needs_hull` says that the criterion is undefined where the origin is outside the hull.
+    """
     if moments.projective is not None:
-        points, forced = _directions(moments, space, best, effort)
+        points, forced = _directions(moments, space, best, effort, needs_hull)
     else:
         assert isinstance(space, ThetaSpace)
         points, forced = _around(space, best, effort)
@@ -68,7 +76,7 @@ def weak_count(moments: Moments, squares: Array, T: float) -> tuple[int, float]:
 
 
 def _directions(
-    moments: Moments, space: Space, best: Point | None, effort: float
+    moments: Moments, space: Space, best: Point | None, effort: float, needs_hull: bool
 ) -> tuple[Array, int]:
     """Linear IV: cover the canonical directions in which T could be as low as the best so far."""
     squares, directions = canonical(moments, space)
@@ -84,7 +92,17 @@ def _directions(
     if rough:
         count = int(effort * 16 * min(free, 4))
         points.append(_normal(count, free + 1) / np.sqrt(squares + level) @ directions)
+    if rough and needs_hull and moments.n < _CRAMPED * moments.m:
+        count = int(effort * _TRIALS_WHEN_CRAMPED * min(free, 4))
+        points.append(_near(directions, squares, level, count))
     return np.vstack(points), int(effort * 2 * (min(max(weak - 1, 0), 4) + rough * (free > 1)))
+
+
+def _near(directions: Array, squares: Array, level: float, count: int) -> Array:
+    """Directions about the first, which is LIML's, at a tenth to a few of its standard errors."""
+    offsets = _normal(count, len(squares) + 1)[:, 2:] * np.sqrt(level / (squares[1:] + level))
+    sizes = np.resize(np.geomspace(0.15, 1.5, 7), count)
+    return directions[0] + sizes[:, None] * offsets @ directions[1:]
 
 
 def _unevenness(moments: Moments, best: Point) -> float:

@@ -12,7 +12,7 @@ from scipy.spatial import ConvexHull
 from gelcvx.arrays import Array, named_matrix
 from gelcvx.inner.hull import check_hull
 from gelcvx.model import Model
-from gelcvx.outer.constraints import as_theta
+from gelcvx.outer.parameters import as_theta
 from gelcvx.plots.style import as_axes, finish
 
 _TITLES = {

@@ -15,7 +15,7 @@ from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
 from gelcvx.inference.sets import ConfidenceSet
 from gelcvx.model import Model
-from gelcvx.outer.constraints import as_theta, position
+from gelcvx.outer.parameters import as_theta, position
 from gelcvx.plots.style import GUIDE, INFEASIBLE, as_axes, finish, shade
 from gelcvx.results import Fit
 
@@ -44,13 +44,15 @@ def profile(
     handles: list[Artist] = [*ax.plot(x, _gaps(excess), color="C0", label=fit.estimator)]
     if x[0] <= fit.params[name] <= x[-1]:
         handles += ax.plot(fit.params[name], 0, "o", color="C0", label="estimate")
-    handles.append(ax.axhline(found.critical_value, label="χ² critical value", **GUIDE))
+    if bounded := np.isfinite(found.critical_value):
+        label = "χ² critical value" if found.calibration == "χ²" else "critical value"
+        handles.append(ax.axhline(found.critical_value, label=label, **GUIDE))
     band = partial(ax.axvspan, color="C0", alpha=0.13, linewidth=0, label=f"{100 * level:g}% set")
     pieces = np.clip(np.reshape(found.intervals, (-1, 2)), x[0], x[-1])
     handles += [band(low, high) for low, high in pieces if low < high][:1]
     handles += shade(ax, x, np.isinf(excess), **INFEASIBLE)
     ax.set_xlim(x[0], x[-1])
-    if values is None:  # near the edge of the hull T soars, and would flatten the rest
+    if values is None and bounded:  # near the edge of the hull T soars, and would flatten the rest
         top = min(ax.get_ylim()[1], 5 * found.critical_value)
         ax.set_ylim(min(excess.min(), 0) - top / 20, top)
     return finish(ax, name, "LR statistic", handles)
@@ -146,9 +148,11 @@ def region(
         handles.append(Patch(**INFEASIBLE))
     centre = fit.params[[first, second]].to_numpy()
     angles = np.linspace(0, 2 * np.pi, 121)
-    spread = fit.covariance_root[fit.params.index.get_indexer([first, second])]
+    axes = np.eye(len(fit.params))[fit.params.index.get_indexer([first, second])]
+    spread = axes @ fit.covariance_root
+    radius = np.sqrt(fit.design.wald(axes, fit.covariance_kind).critical_value(level))
     circle = np.array([np.cos(angles), np.sin(angles)])[: spread.shape[1]]
-    ellipse = centre[:, None] + edge * np.linalg.qr(spread.T).R.T @ circle
+    ellipse = centre[:, None] + radius * np.linalg.qr(spread.T).R.T @ circle
     handles += ax.plot(*ellipse, "--", color="C1", linewidth=1.2, label="Wald ellipse")
     handles += ax.plot(*centre, "o", color="C0", label="estimate")
     # Left to itself, the legend would take the region for empty space.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from gelcvx.arrays import require_positive
 from gelcvx.display import Report, assignments, block
 from gelcvx.moments.linear import LinearMoments
+from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.estimation import Estimate
 from gelcvx.outer.spaces import Sphere
 from gelcvx.outer.starts import canonical, weak_count
@@ -74,13 +75,15 @@ def certify_global(
     require_positive(budget, "budget")
     problem, best, started = estimate.problem, estimate, time.monotonic()
     to_T, lower, cells, stopped = 2 * problem.moments.factor, 0.0, 0, None
-    plans = _plans(best)
+    scope, cap = problem.exact_fit.scope_of_a_proof(estimate.statistic)
+    plans = _plans(_within(best, scope))
     with progress_bar(budget, "branch and bound", progress, unit="s", unit_scale=True) as bar:
         while best.statistic - lower > tolerance and stopped is None:
             if not plans:
                 stopped = "no bound available here is tight enough"
                 break
-            tree = Tree(best, plans.pop(0), (best.statistic - 0.99 * tolerance) / to_T)
+            goal = (best.statistic - 0.99 * tolerance) / to_T
+            tree = Tree(_within(best, scope), plans.pop(0), goal)
             with np.errstate(all="ignore"):
                 while tree.open and not tree.stuck and tree.better is None and stopped is None:
                     tree.step()
@@ -90,7 +93,9 @@ def certify_global(
             if tree.better is not None:
                 rival = problem.minimize([problem.moments.theta(tree.better)])
                 if rival.statistic < best.statistic - tolerance / 2:
-                    best, plans = rival, _plans(rival)
+                    best, plans = rival, _plans(_within(rival, scope))
+    if cap < lower:
+        lower, stopped = cap, "T may be lower where a row with a dummy of its own is not fitted"
     names = problem.system.names
     return GlobalCertificate(
         certified=best is estimate and estimate.statistic - lower <= tolerance,
@@ -104,6 +109,10 @@ def certify_global(
         seconds=time.monotonic() - started,
         stopped=stopped if best.statistic - lower > tolerance else None,
     )
+
+
+def _within(estimate: Estimate, scope: Constraints) -> Estimate:
+    return replace(estimate, problem=replace(estimate.problem, constraints=scope))
 
 
 def _plans(estimate: Estimate) -> list[int]:

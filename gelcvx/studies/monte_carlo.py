@@ -13,9 +13,9 @@ from gelcvx.arrays import require_count
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.files import PathLike
 from gelcvx.model import Model
-from gelcvx.outer.constraints import as_theta
-from gelcvx.outer.estimation import EstimationError
+from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimators import as_estimator
+from gelcvx.outer.parameters import as_theta
 from gelcvx.parallel import Key, progress_bar, run_batches, stream
 from gelcvx.studies.designs import Design
 from gelcvx.studies.identity import describe, difference

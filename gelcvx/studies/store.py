@@ -1,7 +1,8 @@
 """Saved studies: one SQLite file, to which each batch of replications is added whole or not at all.
 
-Format 1 has two tables. `study` holds one row, with the settings as JSON and the number of
+The file has two tables. `study` holds one row, with the settings as JSON and the number of
 replications asked for. `results` holds the rows of `Study.results`, with NULL for NaN.
+A file of an older format is read through `migration`, and is upgraded only when it is extended.
 """
 
 import json
@@ -11,10 +12,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from gelcvx.files import PathLike
+from gelcvx.studies.migration import from_format_1
 from gelcvx.studies.study import COLUMNS, KEYS, NUMBERS, Row, Study
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = int.from_bytes(b"GELs")
 _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION}",
@@ -24,6 +28,9 @@ _SCHEMA = (
     f"{', '.join(f'{name} REAL' for name in NUMBERS)}, status TEXT, message TEXT, "
     f"PRIMARY KEY ({', '.join(KEYS)})) WITHOUT ROWID",
 )
+
+# Two runs of one study may share the file; they compute the same rows.
+_INSERT = f"INSERT OR IGNORE INTO results VALUES ({', '.join('?' * len(COLUMNS))})"
 
 
 class Store:
@@ -47,35 +54,54 @@ class Store:
         """Make the tables, if the file is new."""
         with self._transaction() as connection:
             if not connection.execute("SELECT * FROM sqlite_master").fetchall():
-                for statement in _SCHEMA:
-                    connection.execute(statement)
-                row = json.dumps(settings), replications
-                connection.execute("INSERT INTO study VALUES (?, ?)", row)
+                _create(connection, settings, replications)
 
     def read(self) -> Study:
         with self._transaction("DEFERRED") as connection:
-            if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
-                raise ValueError(f"{self._path} is not a saved study")
-            if (version := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
-                raise ValueError(
-                    f"{self._path} has format {version}, but this version of gelcvx reads {FORMAT}"
-                )
-            ((settings, replications),) = connection.execute("SELECT * FROM study")
-            rows = connection.execute(f"SELECT {', '.join(COLUMNS)} FROM results").fetchall()
-        return Study.of(rows, json.loads(settings), replications)
+            return self._read(connection)
+
+    def _read(self, connection: sqlite3.Connection) -> Study:
+        if connection.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
+            raise ValueError(f"{self._path} is not a saved study")
+        if (version := _version(connection)) not in (1, FORMAT):
+            raise ValueError(
+                f"{self._path} has format {version}, but this gelcvx reads up to {FORMAT}"
+            )
+        ((text, replications),) = connection.execute("SELECT * FROM study")
+        cursor, settings = connection.execute("SELECT * FROM results"), json.loads(text)
+        results = pd.DataFrame(cursor.fetchall(), columns=[name for name, *_ in cursor.description])
+        if version == 1:
+            results, settings = from_format_1(results, settings)
+        rows = results[list(COLUMNS)].itertuples(index=False, name=None)
+        return Study.of(rows, settings, replications)
 
     def extend(self, replications: int) -> None:
+        """Make room for so many replications, in the current format."""
         with self._transaction() as connection:
+            if _version(connection) != FORMAT:
+                saved = self._read(connection)
+                connection.execute("DROP TABLE study")
+                connection.execute("DROP TABLE results")
+                _create(connection, saved.settings, saved.replications)
+                connection.executemany(_INSERT, saved.results.itertuples(index=False, name=None))
             connection.execute(
                 "UPDATE study SET replications = :count WHERE replications < :count",
                 {"count": replications},
             )
 
     def add(self, rows: Iterable[Row]) -> None:
-        # Two runs of one study may share the file; they compute the same rows.
-        insert = f"INSERT OR IGNORE INTO results VALUES ({', '.join('?' * len(COLUMNS))})"
         with self._transaction() as connection:
-            connection.executemany(insert, rows)
+            connection.executemany(_INSERT, rows)
+
+
+def _create(connection: sqlite3.Connection, settings: Mapping[str, Any], replications: int) -> None:
+    for statement in _SCHEMA:
+        connection.execute(statement)
+    connection.execute("INSERT INTO study VALUES (?, ?)", (json.dumps(settings), replications))
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return connection.execute("PRAGMA user_version").fetchone()[0]
 
 
 @contextmanager

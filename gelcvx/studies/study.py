@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtri, ndtri
 
 from gelcvx.arrays import Array, require_level
 from gelcvx.display import Report, block
@@ -18,7 +17,7 @@ OK = "ok"
 KEYS = ("n", "replication", "estimator", "parameter")
 NUMBERS = (
     "estimate", "std_error", "lr_statistic", "statistic", "df", "pvalue", "truth_statistic",
-    "free", "infeasible",
+    "free", "infeasible", "wald_pvalue", "lr_pvalue", "truth_pvalue",
 )  # fmt: skip
 COLUMNS = (*KEYS, *NUMBERS, "status", "message")
 MEASURES = ("mean_bias", "median_bias", "rmse", "test_size", "lr_size", "coverage", "infeasible")
@@ -35,8 +34,10 @@ class Study(Report):
         `statistic`, `df` and `pvalue` are the test of overidentification. `truth_statistic` is
         T at the true θ, and `free` the number of free parameters. `lr_statistic` tests this
         parameter's true value, if ``intervals="lr"``. `infeasible` is 1 if the origin is not
-        inside the sample's hull at the truth. `status` is "ok", or the kind of failure, which
-        `message` explains; the numbers are then NaN.
+        inside the sample's hull at the truth. `wald_pvalue` and `lr_pvalue` are the fit's own
+        tests of this parameter's true value, and `truth_pvalue` its joint LR test of the true θ.
+        `status` is "ok", or the kind of failure, which `message` explains. The numbers are then
+        NaN, except that a truth which is infeasible for the estimator has `truth_pvalue` 0.
     settings : What defines the study, as plain data.
     replications : How many were asked for, at each size.
     """
@@ -95,10 +96,11 @@ class Study(Report):
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """One row for each size, estimator and parameter; `<measure>_se` is a simulation error.
 
-        `infeasible` is a share of all the samples, and the other measures are over the fits that
-        did not fail. `test_size` is the rate at which the test of overidentification rejects,
-        and `lr_size` that of the joint LR test of the true θ, both nominally 1 − `level`.
-        `coverage` is that of each parameter's Wald or LR interval.
+        `test_size` is the rate at which the test of overidentification rejects, and `lr_size`
+        that of the joint LR test of the true θ, both nominally 1 − `level`. `coverage` is that of
+        each parameter's Wald or LR interval. `infeasible` is a share of all the samples. The other
+        measures are over the fits that did not fail and gave a p-value, except that `lr_size`
+        counts an infeasible truth as rejected even where the fit failed.
         """
         require_level(level)
         keys, truth = ["n", "estimator", "parameter"], self.settings["truth"]
@@ -149,19 +151,14 @@ def _measure(part: pd.DataFrame, truth: float, level: float, intervals: str) -> 
     errors = miss[~np.isnan(miss)]
     mse, mse_error = _mean(errors**2)
     rmse = np.sqrt(mse)
-    if intervals == "lr":
-        room = chdtri(1, 1 - level) - cell["lr_statistic"]
-    else:
-        room = ndtri((1 + level) / 2) * cell["std_error"] - np.abs(miss)
-    joint = cell["truth_statistic"] - cell["statistic"] - chdtri(cell["free"], 1 - level)
     return (
         len(part), len(part) - len(errors),
         *_mean(errors),
         *_median(errors),
         rmse, mse_error / (2 * rmse) if rmse else mse_error,
         *_share(1 - level - cell["pvalue"]),
-        *_share(np.where(cell["free"] > 0, joint, np.nan)),
-        *_share(room),
+        *_share(1 - level - cell["truth_pvalue"]),
+        *_share(cell[f"{intervals}_pvalue"] - (1 - level)),
         *_share(cell["infeasible"] - 0.5),
     )  # fmt: skip
 

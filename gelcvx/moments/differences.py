@@ -1,0 +1,90 @@
+"""Numerical derivatives of the moments along one parameter, whatever its units.
+
+A parameter's unit is the distance that moves U by its own size, or moves U's slope by its own size
+if that comes sooner. The step is a fixed share of the unit, so the two are found together.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gelcvx.arrays import Array
+
+#: The step, in units. Truncation and rounding errors are then both near 1e-10.
+STEP = 5e-5
+#: The least step as a share of the parameter's value, which leaves it five digits.
+_LEAST_STEP = 1e-11
+#: The rounding error in a second difference, as a share of the values that enter it.
+_ROUNDING = 1e-13
+#: A unit is accepted when it is within this factor of the one that its own differences ask for.
+_NEAR_ENOUGH = 8
+#: One round changes the unit by at most this factor, and there are at most so many rounds.
+_LONGEST_JUMP, _ROUNDS = 1e4, 8
+
+#: U at a given distance from θ along the parameter. It is NaN outside the function's domain.
+Shifted = Callable[[float], Array]
+
+
+class Slopes(NamedTuple):
+    """U's derivatives along one parameter. `side` is −1 if U is defined only below θ, else 1."""
+
+    unit: float
+    first: Array
+    second: Array
+    side: float
+
+
+def slopes_along(shifted: Shifted, U: Array, value: float, guess: float) -> Slopes:
+    """The derivatives where the parameter has this `value`, from a `guess` at its unit."""
+    unit, size = guess, _norm(U)
+    for _ in range(_ROUNDS):
+        step = _step(unit, value)
+        first, second, side = _differences(shifted, U, step)
+        if not size:
+            return Slopes(unit, first, second, side)
+        slope = _norm(first)
+        curvature = _norm(second) - _ROUNDING * (size + slope * abs(value)) / step**2
+        wanted = size / slope if slope else np.inf
+        if slope and curvature > 0:
+            wanted = min(wanted, slope / curvature)
+        wanted = min(wanted, unit * _LONGEST_JUMP) if wanted > 0 else unit / _LONGEST_JUMP
+        if unit / _NEAR_ENOUGH <= wanted <= unit * _NEAR_ENOUGH:
+            return Slopes(wanted, first, second, side)
+        unit = wanted if slope else wanted / np.sqrt(_LONGEST_JUMP)
+    if unit < guess and (reach := secant_unit(shifted, U, side * guess)) is not None:
+        # Each shorter step found a steeper slope, as for √θ at 0. A chord must stand in for it.
+        return Slopes(reach, *_differences(shifted, U, _step(reach, value)))
+    return Slopes(guess, first, second, side)
+
+
+def _step(unit: float, value: float) -> float:
+    step = max(STEP * unit, _LEAST_STEP * abs(value))
+    return (value + step) - value  # so that the parameter moves by exactly this much
+
+
+def _differences(shifted: Shifted, U: Array, step: float) -> tuple[Array, Array, float]:
+    """Central differences, or one-sided ones at the edge of the function's domain."""
+    up, down = shifted(step), shifted(-step)
+    first = (up - down) / (2 * step)
+    if np.isfinite(_norm(first)):
+        return first, (up + down - 2 * U) / step**2, 1.0
+    side, near = (1.0, up) if np.isfinite(up).all() else (-1.0, down)
+    far = shifted(2 * side * step)
+    return (4 * near - far - 3 * U) / (2 * side * step), (far - 2 * near + U) / step**2, side
+
+
+def secant_unit(shifted: Shifted, U: Array, distance: float) -> float | None:
+    """The distance over which U changes by about its own size, if there is one."""
+    for _ in range(3 * _ROUNDS):
+        change = _norm(shifted(distance) - U) / _norm(U)
+        if 1 / 2 <= change <= 2:
+            return abs(distance)
+        factor = 1 / change if np.isfinite(change) else 0.0
+        distance *= np.clip(factor, 1 / _LONGEST_JUMP, _LONGEST_JUMP)
+    return None
+
+
+def _norm(matrix: Array) -> float:
+    flat = matrix.ravel()
+    return np.float64(np.sqrt(flat @ flat))

@@ -1,0 +1,18 @@
+"""The errors by which a fit says that it has no estimate."""
+
+from gelcvx.arrays import Array
+from gelcvx.inner.hull import HullCertificate
+
+
+class EstimationError(ValueError):
+    """The model has no estimate on these data; the message says why."""
+
+
+class InfeasibleError(EstimationError):
+    """No feasible θ was found. `certificate` is the exact verdict at `theta`, the nearest miss."""
+
+    def __init__(
+        self, message: str, theta: Array | None = None, certificate: HullCertificate | None = None
+    ) -> None:
+        super().__init__(message)
+        self.theta, self.certificate = theta, certificate

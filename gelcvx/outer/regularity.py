@@ -1,0 +1,119 @@
+"""Points at which T is low for the wrong reason, so that they are no estimates.
+
+GEL ignores the scale of U. Far from the truth, a model can therefore blow a few rows up until the
+sample is in effect those rows alone, and T is about their number whatever the data say. A power or
+an exponential does that, and so does a huge coefficient on a dummy for a few rows.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gelcvx.arrays import Array
+from gelcvx.moments.base import Moments
+from gelcvx.moments.differences import STEP
+from gelcvx.moments.function import FunctionMoments
+from gelcvx.moments.linear import LinearMoments
+from gelcvx.moments.system import System
+from gelcvx.outer.constraints import Constraints
+from gelcvx.outer.criteria import Criterion, Point
+from gelcvx.outer.spaces import free_steps
+
+#: So many observations are a handful, in a sample of at least `_FEWEST`.
+HANDFUL, _FEWEST = 5, 20
+#: They are all of a moment's variance when the others have less than this share of it.
+_REST = 1e-3
+#: In linear IV, θ is far when the residuals of least squares are under this share of its own.
+_FAR = 0.1
+#: Most residuals are negligible there when their share has fallen by this factor.
+_NEGLIGIBLE = 0.03
+#: In natural units, the curvature of Q is about n. Under this, it may be the noise of differences.
+_DOUBTFUL_CURVATURE = 1e-2
+#: Q is flat if a step of `_PROBE` natural units changes it by less than `_NO_CHANGE`.
+_PROBE, _NO_CHANGE = 0.3, 1e-7
+
+
+def irregularity(
+    system: System, criterion: Criterion, constraints: Constraints, point: Point
+) -> str | None:
+    """Why a point is no estimate, or None."""
+    base = system.base
+    if isinstance(base, LinearMoments) and _has_blown_up(base, point.x):
+        return "a few rows have residuals so large that they make up all of Ω"
+    if not isinstance(base, FunctionMoments) or base.function.linear:
+        return None
+    with np.errstate(all="ignore"):
+        if _has_collapsed(system, base, point.x):
+            return f"{HANDFUL} rows or fewer make up all of a moment's variance"
+        if idle := _flat_parameters(criterion, constraints, point):
+            return f"T does not change with {' and '.join(system.names[j] for j in idle)}"
+    return None
+
+
+def _has_blown_up(base: LinearMoments, x: Array) -> bool:
+    """Whether a far θ of linear IV has left most residuals negligible beside a few."""
+    if base.projective.nearness(x) > _FAR:
+        return False
+
+    def typical_share(x: Array) -> float:
+        residuals = np.abs(x @ base.ZT)
+        return float(np.median(residuals) / np.sqrt(np.mean(residuals**2)))
+
+    least_squares = base.projective.to_b[-1]
+    return typical_share(x) < _NEGLIGIBLE * typical_share(least_squares)
+
+
+def _has_collapsed(system: System, base: FunctionMoments, theta: Array) -> bool:
+    """Whether θ has put some moment, and its slopes, in the hands of a few rows.
+
+    An outlier in the response leaves the slopes alone. An outlier in an instrument, or a small
+    dummy, dominates its own moment at the start too, but not all the moments.
+    """
+    assert system.start is not None
+    if base.mass.sum() < _FEWEST:
+        return False
+    U = system.raw(theta)
+    if not (collapsed := _in_few_hands(U, base.mass)).any():
+        return False
+    some, every = np.zeros_like(collapsed), collapsed.copy()
+    for step in np.diag(STEP * base.at(theta).units):
+        change = system.raw(theta + step) - U
+        if not np.isfinite(change).all():
+            change = system.raw(theta - step) - U
+        in_few_hands = _in_few_hands(change, base.mass)
+        some |= in_few_hands
+        every &= in_few_hands | ~change.any(axis=0)
+    at_start = _in_few_hands(system.raw(system.start), base.mass)
+    return bool(every.all() or (collapsed & some & ~at_start).any())
+
+
+def _in_few_hands(U: Array, mass: Array) -> NDArray[np.bool_]:
+    """For each column, whether a handful of observations hold all of its sum of squares."""
+    squares = np.square(U.T / np.abs(U).max(axis=0)[:, None])
+    totals = squares @ mass
+    found = np.zeros(len(squares), dtype=bool)
+    # The largest square is 1, so a handful can hold no more than its own number.
+    for j in np.flatnonzero((1 - _REST) * totals <= HANDFUL):
+        largest = np.argsort(-squares[j])[:HANDFUL]
+        each = np.repeat(squares[j, largest], np.minimum(mass[largest], HANDFUL).astype(int))
+        found[j] = each[:HANDFUL].sum() >= (1 - _REST) * totals[j]
+    return found
+
+
+def _flat_parameters(criterion: Criterion, constraints: Constraints, point: Point) -> list[int]:
+    """The parameters that take part in a direction along which the criterion does not change."""
+    moments: Moments = criterion.moments
+    steps = free_steps(moments, constraints, point.x)
+    if not steps.size:
+        return []
+    curvatures, directions = np.linalg.eigh(steps.T @ point.hessian @ steps)
+    here = None
+    for direction in directions.T[np.abs(curvatures) < _DOUBTFUL_CURVATURE]:
+        here = criterion.height(moments.at(point.x)) if here is None else here
+        step = _PROBE * steps @ direction
+        ends = [np.clip(point.x + s, constraints.lower, constraints.upper) for s in (step, -step)]
+        moved = [x for x in ends if np.abs((x - point.x) @ step) > step @ step / 2]
+        changes = [abs(criterion.height(moments.at(x)) - here) for x in moved]
+        if min(changes, default=np.inf) < _NO_CHANGE * min(1.0, max(here, _DOUBTFUL_CURVATURE)):
+            shares = np.abs(step) / moments.at(point.x).units
+            return np.flatnonzero(shares > shares.max() / 10).tolist()
+    return []
