@@ -82,7 +82,7 @@ class Divergence(Report):
         """The ends of the domain of F."""
         return float(self.primal_side.domain[0]), float(self.primal_side.domain[1])
 
-    @property
+    @cached_property
     def F_at_zero(self) -> float:
         """The cost of a zero weight; inf if there can be none."""
         return float(self.F(0.0))

@@ -5,8 +5,10 @@ Each is given by a square root S, with covariance SS' and one column for each fr
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.linalg import lapack
 
 from gelcvx.arrays import Array
+from gelcvx.inner.linear_algebra import products
 from gelcvx.inner.scaling import orthonormalizer
 from gelcvx.moments.user import UserFunction
 from gelcvx.outer.criteria import Point, Profile, Quadratic
@@ -17,8 +19,9 @@ from gelcvx.outer.spaces import Chart, ThetaSpace
 
 #: In natural units even an irrelevant instrument gives an error of about √n. This much is rounding.
 _UNIDENTIFIED = 1e8
-#: Q's Hessian is checked against Q itself, this many of its own standard errors to each side.
-_PROBE = 0.5
+#: If the scores' variance is under this share of the Hessian, that is checked against Q itself,
+#: `_PROBE` of its own standard errors to each side.
+_STEEP, _PROBE = 0.6, 0.5
 #: A Hessian is not believed if Q rises by less than this share of what it predicts.
 _BORNE_OUT = 0.5
 
@@ -75,21 +78,28 @@ def sandwich_root(estimate: Estimate) -> Array | None:
     else:
         chart = Chart(moments.axes @ estimate.steps, estimate.steps)
     hessian = chart.basis.T @ point.hessian @ chart.basis + chart.bend
-    scores = criterion.scores(point, chart.basis) * np.sqrt(moments.mass / moments.factor)
-    try:
-        spread = np.linalg.solve(hessian, triangle(scores.T).T)
-    except np.linalg.LinAlgError:
-        return None
-    if not np.isfinite(spread).all() or _is_on_a_kink(estimate, criterion, point, chart.basis):
-        return None
     assert chart.steps is not None
-    return np.asarray(chart.steps @ spread, dtype=float)
+    if not hessian.size:
+        return chart.steps
+    scores = criterion.scores(point, chart.basis)
+    meat = products(scores, scores, moments.mass) / moments.factor
+    meat_root, singular = lapack.dpotrf(meat, lower=True)
+    if singular:
+        meat_root = triangle((scores * np.sqrt(moments.mass / moments.factor)).T).T
+    _, _, spread, failed = lapack.dgesv(hessian, meat_root)
+    if failed or not np.isfinite(spread).all():
+        return None
+    # At the true θ the Hessian estimates the same matrix as the scores do.
+    if (
+        _is_nonlinear(estimate)
+        and np.linalg.svd(meat_root.T @ spread)[1][-1] * moments.factor < _STEEP
+    ):
+        return None if _is_on_a_kink(criterion, point, chart.basis) else chart.steps @ spread
+    return chart.steps @ spread
 
 
-def _is_on_a_kink(estimate: Estimate, criterion: Profile, point: Point, basis: Array) -> bool:
+def _is_on_a_kink(criterion: Profile, point: Point, basis: Array) -> bool:
     """A minimum can sit on the kink of one row, as in |y − θ|, where differences see a spike."""
-    if not (_is_nonlinear(estimate) and basis.size and estimate.df):
-        return False
     curvatures, directions = np.linalg.eigh(basis.T @ point.hessian @ basis)
     for curvature, direction in zip(curvatures, directions.T, strict=True):
         if curvature > 0:

@@ -138,8 +138,10 @@ class Design:
 
     def _if_it_can_reject(self, reference: Reference, kind: str, spent: float = 0.0) -> Reference:
         """`spent` is the part of the statistic's range that the fit's own T has used up."""
-        ceiling, critical = self._ceiling(kind) - spent, reference.critical_value(1 - USUAL_LEVEL)
-        if isinstance(reference, Unavailable) or not critical >= ceiling:
+        ceiling = self._ceiling(kind) - spent
+        if isinstance(reference, Unavailable) or ceiling == np.inf:
+            return reference
+        if (critical := reference.critical_value(1 - USUAL_LEVEL)) < ceiling:
             return reference
         return Unavailable(
             f"with {self._units} the statistic cannot exceed {ceiling:.4g}, so it could never "

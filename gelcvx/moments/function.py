@@ -23,6 +23,8 @@ _FINE_STEP = 1e-9
 _VISIBLE = 1e-13
 #: Two values are the same if they agree to this share, which allows for sums in another order.
 _SAME = 1e-11
+#: A fit remembers the derivatives at its recent points until they hold this many numbers.
+_REMEMBERED = 30_000
 
 
 class FunctionMoments(Moments):
@@ -32,6 +34,8 @@ class FunctionMoments(Moments):
     """
 
     witness: tuple[Array, Array] | None = None
+    #: The points of one fit, which returns to several of them for their derivatives.
+    _recent: dict[bytes, _Evaluated] | None = None
 
     def __init__(self, function: UserFunction, start: Array, counts: Array) -> None:
         self.function, self.counts = function, counts
@@ -51,7 +55,7 @@ class FunctionMoments(Moments):
             self._require_double_precision(start, first_value)
 
     def _require_repeatable(self, start: Array, first_value: Array) -> None:
-        change = np.abs(self.function.borrowed(start) - first_value)
+        change = np.abs(self.function(start) - first_value)
         if not np.all(change <= _SAME * np.abs(first_value).max(axis=0)):
             raise ValueError(
                 "function gave two different values at the start. It must not change its data, "
@@ -79,14 +83,16 @@ class FunctionMoments(Moments):
         bounded = copy(self)
         if np.isfinite(lower).any() or np.isfinite(upper).any():
             bounded.function = replace(self.function, box=(lower, upper))
+        if self.k * self.m * self.n < _REMEMBERED:
+            bounded._recent = {}
         if not self.function.linear:
             bounded.witness = start, bounded._fingerprint(start)
         return bounded
 
     def _fingerprint(self, theta: Array) -> Array:
         """Column totals of U and of |U|, with a different weight on each row."""
-        U, weights = self.function.borrowed(theta), np.linspace(1.0, 2.0, self.n)
         with np.errstate(all="ignore"):
+            U, weights = self.function.borrowed(theta), np.arange(self.n, 2.0 * self.n)
             return np.array([weights @ U, weights @ np.abs(U)])
 
     def require_unchanged(self) -> None:
@@ -104,11 +110,20 @@ class FunctionMoments(Moments):
         return theta + 0.01 * self.units * np.cos(np.arange(1, self.k + 1))
 
     def evaluate(self, theta: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self.lift @ self.function.borrowed(theta).T
+        """U' in the working basis. The caller silences NumPy's warnings."""
+        return self.lift @ self.function.borrowed(theta).T
 
     def at(self, x: Array) -> _Evaluated:
-        return _Evaluated(self, x)
+        key = x.tobytes()
+        if self._recent is not None and (known := self._recent.get(key)) is not None:
+            return known
+        with np.errstate(all="ignore"):
+            local = _Evaluated(self, x.copy())
+        if self._recent is not None:
+            if len(self._recent) * self.k * self.m * self.n > _REMEMBERED:
+                self._recent.clear()
+            self._recent[key] = local
+        return local
 
     def check_jacobian(self, theta: Array, names: Sequence[str]) -> None:
         """Compare the user's Jacobian with finite differences, at θ and beside it."""
@@ -196,7 +211,8 @@ class _Evaluated(Local):
         units, first, second, sides = self._numerical
         steps, slopes, bend = STEP * units * sides, lam @ first @ w, np.diag(lam @ second @ w)
         for i, j in combinations(range(len(units)), 2):
-            change = lam @ (self._shifted((i, steps[i]), (j, steps[j])) - self.XT) @ w
+            with np.errstate(all="ignore"):
+                change = lam @ (self._shifted((i, steps[i]), (j, steps[j])) - self.XT) @ w
             change -= sum(steps[p] * (slopes[p] + steps[p] * bend[p, p] / 2) for p in (i, j))
             bend[i, j] = bend[j, i] = change / (steps[i] * steps[j]) if np.isfinite(change) else 0
         return bend

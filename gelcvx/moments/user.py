@@ -78,16 +78,21 @@ class UserFunction:
         return self if used.all() else replace(self, rows=used)
 
     def __call__(self, theta: Array) -> Array:
-        return self.borrowed(theta).copy(order="K")
+        with np.errstate(all="ignore"):
+            return self.borrowed(theta).copy(order="K")
 
     def borrowed(self, theta: Array) -> Array:
-        """The value without a copy. The function may write to the same array when next called."""
+        """The value without a copy, for a caller that has silenced NumPy's warnings itself.
+
+        The function may write to the same array when it is next called.
+        """
         return self._checked(self.function, "function", theta, self.shape)
 
     def jacobian(self, theta: Array) -> Array:
         assert self.given_jacobian is not None
         shape = (*self.shape, len(theta))
-        return self._checked(self.given_jacobian, "jacobian", theta, shape).copy(order="K")
+        with np.errstate(all="ignore"):
+            return self._checked(self.given_jacobian, "jacobian", theta, shape).copy(order="K")
 
     def _checked(self, call: Function, name: str, theta: Array, shape: tuple[int, ...]) -> Array:
         given = self._attempt(call, theta)
@@ -109,8 +114,7 @@ class UserFunction:
         if self.box is not None and not np.all((self.box[0] <= theta) & (theta <= self.box[1])):
             return None
         try:
-            with np.errstate(all="ignore"):
-                return call(theta.copy(), self.data)
+            return call(theta.copy(), self.data)
         except DOMAIN_ERRORS:
             return None
 

@@ -146,8 +146,12 @@ class Profile:
         """
         local = self.moments.at(point.x)
         omega = self.divergence.dual_side.jet(times(point.lam @ local.XT, local.scale))[1]
-        through_lam = times((basis.T @ point.drift) @ local.XT, local.scale)
-        return -omega * (basis.T @ local.pull(point.lam) + through_lam)
+        scores = (basis.T @ point.drift) @ local.XT
+        if len(local.scale):
+            scores *= local.scale
+        scores += basis.T @ local.pull(point.lam)
+        scores *= -omega
+        return scores
 
 
 @dataclass(frozen=True)

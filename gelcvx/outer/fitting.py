@@ -23,7 +23,7 @@ from gelcvx.outer.spaces import Sphere
 from gelcvx.outer.starts import two_stage
 
 #: A T that χ² exceeds as seldom as this suggests that the search has missed the true minimum.
-_SUSPICIOUS = 1e-3
+_SUSPICIOUS = 1e-4
 
 
 def pose(
