@@ -21,7 +21,7 @@ validation:
 nav:
   - index.md
   - Tutorials: [theorem.md, divergences.md, infeasibility.md]
-  - Guides: [estimation.md, command-line.md, simulation.md, plots.md]
+  - Guides: [estimation.md, inference.md, command-line.md, simulation.md, plots.md]
   - Reference:
       - mathematics.md
       - statuses.md

@@ -1,4 +1,4 @@
-"""How often nominal 5% tests reject a true null under each sampling design, at n = 500.
+"""How often nominal 5% tests reject a true null with many independent rows or clusters.
 
 Usage: python examples/rejection_rates.py [replications] [workers]
 """
@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 
 import gelcvx as gc
 from gelcvx.parallel import replicate
@@ -43,24 +42,11 @@ def weighted(rng):
     return linear(rng.normal(size=(N, 3)), u, rng.normal(size=N), sampling_weights=weights)
 
 
-def autoregressive(kernel, rng):
-    """The instruments and the errors are all AR(1) with ρ = 0.5."""
-    draws = lfilter([np.sqrt(0.75)], [1, -0.5], rng.normal(size=(N + 50, 5)), axis=0)[50:]
-    return linear(draws[:, :3], draws[:, 3], draws[:, 4], smoothing=kernel)
-
-
 def rejections(design, rng):
     fit, null = design(rng).fit("EL"), {"D1": 1}
     tests = {"LR": fit.lr_test(null), "Wald": fit.wald_test(null)}
     tests |= {f"overid. {kind}": fit.overidentification_test(kind) for kind in ("LR", "LM", "J")}
     return {name: test.pvalue < 0.05 for name, test in tests.items()}
-
-
-def autoregressive_mean(kernel, rng):
-    """The moment itself is AR(1) with ρ = 0.5."""
-    x = lfilter([1], [1, -0.5], rng.normal(size=N + 50))[50:]
-    fit, null = gc.MomentModel.mean(x, smoothing=kernel).fit("EL"), {"mean0": 0}
-    return {"LR": fit.lr_test(null).pvalue < 0.05, "Wald": fit.wald_test(null).pvalue < 0.05}
 
 
 def irrelevant(rng):
@@ -73,9 +59,6 @@ def irrelevant(rng):
 
 def main(replications=2000, workers=2):
     tasks = {d.__name__: partial(rejections, d) for d in (independent, clustered, weighted)}
-    for kernel in ("truncated", "bartlett"):
-        tasks[f"AR(1) IV, {kernel}"] = partial(rejections, partial(autoregressive, kernel))
-        tasks[f"AR(1) mean, {kernel}"] = partial(autoregressive_mean, kernel)
     tasks["irrelevant instruments"] = irrelevant
     options = {"seed": 0, "n_jobs": workers, "progress": None}
     rates = {

@@ -92,7 +92,7 @@ def test_gmm_on_ragusas_design_is_the_brute_force_answer():
 
 def test_rejection_rates():
     rates = run("rejection_rates", 40, 1)
-    assert len(rates) == 8 and 1 < rates.iloc[:3, :5].mean(axis=None) < 12
+    assert len(rates) == 4 and 1 < rates.iloc[:3, :5].mean(axis=None) < 12
 
 
 def test_other_packages():

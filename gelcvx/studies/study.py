@@ -99,7 +99,7 @@ class Study(Report):
         `test_size` is the rate at which the test of overidentification rejects, and `lr_size`
         that of the joint LR test of the true θ, both nominally 1 − `level`. `coverage` is that of
         each parameter's Wald or LR interval. `infeasible` is a share of all the samples. The other
-        measures are over the fits that did not fail and gave a p-value, except that `lr_size`
+        measures are over the fits that did not fail, except that `lr_size`
         counts an infeasible truth as rejected even where the fit failed.
         """
         require_level(level)
@@ -151,15 +151,23 @@ def _measure(part: pd.DataFrame, truth: float, level: float, intervals: str) -> 
     errors = miss[~np.isnan(miss)]
     mse, mse_error = _mean(errors**2)
     rmse = np.sqrt(mse)
+    has_joint_test = ~np.isnan(cell["truth_statistic"]) & (cell["free"] > 0)
+    has_joint_test |= cell["truth_pvalue"] == 0
+    has_interval = ~np.isnan(cell["lr_statistic" if intervals == "lr" else "std_error"])
+
+    def rejects(column: str, tested: Any) -> Array:
+        """1 or 0 for each sample that was tested. A test with no p-value does not reject."""
+        return (cell[column][tested] <= 1 - level).astype(float)
+
     return (
         len(part), len(part) - len(errors),
         *_mean(errors),
         *_median(errors),
         rmse, mse_error / (2 * rmse) if rmse else mse_error,
-        *_share(1 - level - cell["pvalue"]),
-        *_share(1 - level - cell["truth_pvalue"]),
-        *_share(cell[f"{intervals}_pvalue"] - (1 - level)),
-        *_share(cell["infeasible"] - 0.5),
+        *_mean(rejects("pvalue", cell["df"] > 0)),
+        *_mean(rejects("truth_pvalue", has_joint_test)),
+        *_mean(1 - rejects(f"{intervals}_pvalue", has_interval)),
+        *_mean(cell["infeasible"][~np.isnan(cell["infeasible"])]),
     )  # fmt: skip
 
 
@@ -167,11 +175,6 @@ def _mean(x: Array) -> tuple[float, float]:
     if len(x) < 2:
         return (x[0] if len(x) else np.nan), np.nan
     return x.mean(), x.std(ddof=1) / np.sqrt(len(x))
-
-
-def _share(margins: Array) -> tuple[float, float]:
-    """How often a margin is not negative, among those that are defined."""
-    return _mean((margins[~np.isnan(margins)] >= 0).astype(float))
 
 
 def _median(x: Array) -> tuple[float, float]:
