@@ -170,8 +170,8 @@ class Model(Report):
             raise ValueError(f"effort must be between 0 and 1000, not {effort!r}")
         system.require_enough_rows()
         constraints = Constraints.of(system.names, system.exact.pinned, bounds)
-        system = system.within(constraints.lower, constraints.upper)
         starts = [] if start is None else [as_theta(start, system.names, "start")]
+        system = system.within(constraints.lower, constraints.upper, starts[0] if starts else None)
         if restrictions is not None:
             trial = starts[0] if starts else first_guess(system, constraints)
             constraints = constraints.restricted(restrictions, trial)

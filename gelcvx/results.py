@@ -330,6 +330,8 @@ class Fit(Report):
     ) -> Reference:
         """What the LR statistic of `null` is compared with. In a bootstrap, θ is the truth."""
         if bootstrap := as_bootstrap(calibration):
+            if untestable := self.design.untestable(contrasts):
+                return untestable
             return bootstrap.reference(bootstrap.draws(self.estimate, theta, null), len(contrasts))
         return ChiSquared(len(contrasts)) if calibration else self.design.ratio(contrasts)
 

@@ -79,6 +79,15 @@ def test_an_outlier_in_the_data_is_no_collapse():
         assert found.params.item() == pytest.approx(x.mean())
 
 
+@pytest.mark.parametrize("start", [[0.0, 0.0], [1.0, 1.0]])
+def test_nor_are_counts_that_a_few_rows_dominate(start):
+    rng = np.random.default_rng(14)
+    x = rng.standard_t(3, 300)
+    X, y = np.c_[np.ones(300), x], rng.poisson(np.exp(1 + x) * rng.gamma(2, 0.5, 300))
+    model = gc.MomentModel(lambda t, _: np.c_[X, x**2] * (y - np.exp(X @ t))[:, None], None, start)
+    assert model.fit().params.tolist() == pytest.approx([1, 1], abs=0.05)
+
+
 @pytest.mark.parametrize("name", ["EL", "ET", "ETEL"])
 @pytest.mark.parametrize("whole", [True, False], ids=["complete", "by a dummy"])
 def test_a_separated_logit_is_infeasible_and_no_finite_infimum_is_quoted(name, whole):

@@ -87,6 +87,7 @@ def test_one_observation_gives_no_test_of_its_own_coefficient():
     found = MODEL.fit()
     for test in (found.wald_test({"D2": 9}), found.lr_test("D2 - D1 = 8")):
         assert np.isnan(test.pvalue) and "single observation" in str(test)
+    assert np.isnan(found.lr_test({"D2": 9.4}, calibration="bootstrap").pvalue)
     assert found.confidence_set("D2").intervals == [(-np.inf, np.inf)]
     assert np.isfinite(found.wald_intervals().to_numpy()).tolist() == [[1, 1], [1, 1], [0, 0]]
     assert "For D2 there is no p-value" in found.summary()

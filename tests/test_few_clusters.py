@@ -199,5 +199,30 @@ def test_a_resample_that_loses_a_small_dummy_is_still_a_resample(name, clusters)
     for null in (None, constraints.fixing({1: theta[1]})):
         draws = settings.draws(found.estimate, theta, null)
         assert np.isfinite(draws).all() and draws.mean() == pytest.approx(1, abs=0.5)
-    about_it = found.lr_test({"D2": theta[2]}, calibration=gc.Bootstrap(replications=20))
-    assert "lost the rows that the null is about" in str(about_it)
+    about_it = settings.draws(found.estimate, theta, constraints.fixing({2: theta[2]}))
+    assert "lost the rows that the null is about" in settings.reference(about_it, 1).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "sampling"),
+    [(2, {}), (3, {}), (6, {}), (20, {"smoothing": "bartlett", "bandwidth": 4})],
+)
+def test_a_dummy_for_a_short_event_has_its_own_degrees_of_freedom(rows, sampling):
+    """χ² rejects 15 to 60% of these true nulls."""
+    rng, pvalues = np.random.default_rng(0), []
+    X = np.c_[np.ones(200), rng.normal(size=200), (np.arange(200) - 100) % 200 < rows]
+    for _ in range(150):
+        found = gc.IVModel(rng.normal(size=200), X, X, **sampling).fit()
+        pvalues.append([found.wald_test({"D2": 0}).pvalue, found.lr_test({"D2": 0}).pvalue])
+    assert np.isfinite(pvalues).all(axis=0).tolist() == [True, rows == 6]
+    assert np.all(np.mean(np.array(pvalues) < 0.05, axis=0) < 0.11)
+    assert (found.wald_test({"D1": 0}).calibration == "χ²") == (not sampling)
+
+
+@pytest.mark.parametrize("unit", [1e-14, 1e14])
+def test_the_units_of_an_instrument_do_not_matter(unit):
+    y, D, W, labels = clustered(0, 20, 4)
+    plain, scaled = (gc.IVModel(y, D, W * [1, s, 1, 1], clusters=labels).fit() for s in (1, unit))
+    assert scaled.pvalue == plain.pvalue
+    assert scaled.std_errors.tolist() == pytest.approx(plain.std_errors.tolist())
+    assert scaled.lr_test({"D1": 1}).pvalue == plain.lr_test({"D1": 1}).pvalue

@@ -238,6 +238,8 @@ def test_a_constant_written_in_a_bracket_is_an_instrument(bracket, instruments):
         ("y ~ d + [np.exp(d) ~ z]", "d would be an instrument"),
         ("y ~ [d ~ z + z:d]", "z:d would be an instrument"),
         ("y ~ x + C(d > 0) + [x:d ~ x:z]", "would be an instrument, but it depends on x:d"),
+        ("y ~ C(g) + I(d**2) + [d:C(g) ~ z:C(g)]", "would be an instrument"),
+        ("y ~ center(x) + d:i + [d:center(x) ~ z]", "would be an instrument"),
         ("np.exp(y) ~ x + center(y)", "which is the response"),
         ("y ~ x + [d ~ z + i] - i", "'- i' has nothing to remove"),
         ("y ~ x + [d ~ z - x]", "'- x' has nothing to remove"),
@@ -261,6 +263,7 @@ def test_terms_that_would_mean_another_model_are_refused(formula, message):
     [
         ("y ~ x + [d + x:d ~ z + x:z]", "Intercept x z x:z"),
         ("y ~ 0 + [I(d / x) ~ I(z / x)]", "I(z/x)"),
+        ("y ~ 0 + [d ~ d.shift(1, fill_value=0)]", "d.shift(1,fill_value=0)"),
         ("I(y - x) ~ x*z - x:z", "Intercept x z"),
     ],
 )

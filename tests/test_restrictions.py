@@ -72,6 +72,7 @@ def test_random_equations_mean_what_python_computes():
         ("1990 = 0", "needs a parameter"),
         ("a = 1/0", "finite"),
         ("a = ", "cannot be read"),
+        ("a = 0 # b = 0", "cannot be read"),
         ("2a = 1", "cannot be read"),
         ("abb = 0", "did you mean 'ab'"),
         ("I(a**2) = 0", r"did you mean 'I\(a \*\* 2\)'"),
@@ -95,6 +96,7 @@ def test_refusals_name_the_cause_in_plain_text(restrictions, message):
         pl.DataFrame({"b": [2], "a": [1]}),
         pd.Series({"b": 2, "a": 1}),
         {"b": 2, "a": 1},
+        [pd.Series({"b": 2, "a": 1})],
     ],
     ids=type,
 )
@@ -106,8 +108,10 @@ def test_a_labelled_right_side_goes_by_name():
     R = pd.DataFrame({"a": [1, 0], "b": [0, 1]}, ["first", "second"])
     r = pd.Series({"second": 2, "first": 1})
     assert linear_rows((R, r), NAMES).tolist() == [row(1, a=1), row(2, b=1)]
-    with pytest.raises(ValueError, match="different indexes"):
-        linear_rows((R, r.rename({"first": "third"})), NAMES)
+    assert linear_rows((R, r.to_frame()), NAMES).tolist() == [row(1, a=1), row(2, b=1)]
+    for pair in ((R, r.rename({"first": "third"})), (R.reset_index(drop=True), r)):
+        with pytest.raises(ValueError, match="different indexes"):
+            linear_rows(pair, NAMES)
 
 
 def test_other_labelled_arguments_go_by_name():
@@ -131,6 +135,8 @@ def test_other_labelled_arguments_go_by_name():
         lambda p: p[["D1", "D2"]] > 1,
         lambda p: [p["D1"] - 1, p["D2"] == 1],
         lambda p: None,
+        lambda p: (p["D1"] - 0.9) ** 2,
+        lambda p: (p["D1"] - 0.9) ** 2 + (p["D2"] - 0.9) ** 2,
         lambda p: float(p["D1"] == 1),
         lambda p: max(p["D1"] - 5, 0),
     ],

@@ -26,6 +26,7 @@ HOLDERS = {
     "arrow": (lambda x, o: pa.table({"x": x.copy(), "o": o}), lambda d: d["x"].to_numpy()),
     "dict": (lambda x, o: {"x": pd.Series(x, copy=False), "o": o}, lambda d: d["x"]),
     "nested": (lambda x, o: ([x], {"o": list(o)}), lambda d: d[0][0]),
+    "records": (lambda x, o: np.rec.fromarrays([x.astype(float), o], names="x,o"), lambda d: d.x),
     "named tuple": (Pair, lambda d: d.x),
 }
 

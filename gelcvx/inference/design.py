@@ -15,14 +15,22 @@ from gelcvx.inference.references import (
     USUAL_LEVEL,
     ChiSquared,
     Reference,
+    ScaledF,
     Unavailable,
+    stricter,
 )
 from gelcvx.inner.solve import solve
+from gelcvx.moments.linear import LinearMoments
+from gelcvx.moments.small_groups import SmallGroup, small_groups
 from gelcvx.outer.estimation import Estimate
 
 KINDS = ("default", "classical", "implied", "robust")
 #: A cosine, in natural units, that is within the error of a numerical derivative of 0.
 _UNRELATED = 1e-7
+#: From this many independent observations on, χ² serves a group's own coefficient well enough.
+ORDINARY_GROUP = 10
+#: With fewer independent rows than this, a true null often lies beyond all of them.
+HANDFUL = 5
 
 
 class Design:
@@ -73,9 +81,9 @@ class Design:
 
     def wald(self, contrasts: Array, covariance: str) -> Reference:
         """For a Wald statistic. A large-sample covariance goes with the large-sample χ²."""
-        if untestable := self._untestable(contrasts):
-            return untestable
-        return self._wald(contrasts) if covariance == self.corrected else ChiSquared(len(contrasts))
+        corrected = covariance == self.corrected
+        usual = self._wald(contrasts) if corrected else ChiSquared(len(contrasts))
+        return self._allowing_for_small_groups(usual, contrasts, fewest=2)
 
     def wald_for_each(self, covariance: str) -> list[Reference]:
         """For the Wald statistic of each parameter alone."""
@@ -87,17 +95,15 @@ class Design:
 
     def ratio(self, contrasts: Array) -> Reference:
         """For the rise in T under the hypothesis."""
-        if untestable := self._untestable(contrasts):
-            return untestable
         if self.estimator.steps:
-            return self._ratio_of_gmm(contrasts)
-        return self._under_a_null(self._ratio(contrasts), self.estimate.statistic)
+            return self._allowing_for_small_groups(self._ratio_of_gmm(contrasts), contrasts, 2)
+        usual = self._allowing_for_small_groups(self._ratio(contrasts), contrasts, HANDFUL)
+        return self._under_a_null(usual, self.estimate.statistic)
 
     def anderson_rubin(self, contrasts: Array) -> Reference:
         """For the least T under the hypothesis."""
-        if untestable := self._untestable(contrasts):
-            return untestable
-        return self._under_a_null(self._anderson_rubin(contrasts), 0.0)
+        usual = self._anderson_rubin(contrasts)
+        return self._under_a_null(self._allowing_for_small_groups(usual, contrasts, HANDFUL), 0.0)
 
     def overidentification(self, kind: str) -> Reference:
         return self._if_it_can_reject(self._overidentification(kind), kind)
@@ -117,17 +123,58 @@ class Design:
     def _overidentification(self, kind: str) -> Reference:
         return ChiSquared(self.estimate.df)
 
-    def _untestable(self, contrasts: Array) -> Reference | None:
+    def untestable(self, contrasts: Array) -> Reference | None:
         """The coefficient of a dummy for one observation holds that observation's whole error."""
-        directions = self.system.exact.single_directions
-        if not directions.size:
-            return None
-        metric = self.estimate.problem.moments.metric(self.estimate.theta)
-        lengths = np.linalg.norm(np.linalg.solve(metric, directions), axis=0)
-        sizes = np.outer(np.linalg.norm(contrasts @ metric, axis=1), lengths)
-        if np.all(np.abs(contrasts @ directions) <= _UNRELATED * sizes):
+        if self._observations_behind(contrasts) > 1:
             return None
         return Unavailable("it rests on a single observation, whose variance is unknown")
+
+    def _allowing_for_small_groups(
+        self, usual: Reference, contrasts: Array, fewest: int
+    ) -> Reference:
+        """A mean of c observations over its uncorrected error is t(c − 1)·√(c/(c − 1)).
+
+        With fewer than `fewest` independent observations, the test has no valid reference.
+        """
+        if not self._small_groups:
+            return usual
+        if untestable := self.untestable(contrasts):
+            return untestable
+        count = self._observations_behind(contrasts) * self.system.unadjusted.factor
+        if count == np.inf:
+            return usual
+        if count < fewest:
+            advice = "; use the Wald test" if count >= 2 else ""
+            return Unavailable(
+                f"it rests on the equivalent of {count:.2g} independent observations{advice}"
+            )
+        few = ScaledF(len(contrasts), count - 1, len(contrasts) * count / (count - 1))
+        return stricter(usual, few)
+
+    @property
+    def _smallest_ordinary_group(self) -> float:
+        return ORDINARY_GROUP
+
+    @cached_property
+    def _small_groups(self) -> list[SmallGroup]:
+        system = self.system
+        if system.iv is None:
+            return []
+        assert isinstance(system.base, LinearMoments)
+        most = self._smallest_ordinary_group
+        return small_groups(system.base, system.iv[1], system.sampling.weights, most)
+
+    def _observations_behind(self, contrasts: Array) -> float:
+        """The size of the smallest group on whose own direction the hypothesis bears, or inf."""
+        if not self._small_groups:
+            return np.inf
+        metric = self.estimate.problem.moments.metric(self.estimate.theta)
+        sizes, counts = np.linalg.norm(contrasts @ metric, axis=1), [np.inf]
+        for direction, observations in self._small_groups:
+            length = np.linalg.norm(np.linalg.solve(metric, direction))
+            if np.any(np.abs(contrasts @ direction) > _UNRELATED * sizes * length):
+                counts.append(observations)
+        return min(counts)
 
     def _under_a_null(self, reference: Reference, spent: float) -> Reference:
         """A restricted T has no ceiling if the null can be infeasible: it is then infinite."""

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gelcvx.arrays import Array, Index
-from gelcvx.inference.design import Design
+from gelcvx.inference.design import HANDFUL, ORDINARY_GROUP, Design
 from gelcvx.inference.jackknife import Jackknife, at_least
 from gelcvx.inference.references import (
     USUAL_LEVEL,
@@ -17,6 +17,7 @@ from gelcvx.inference.references import (
     ScaledF,
     Simulated,
     Unavailable,
+    stricter,
 )
 from gelcvx.inference.sign_flips import (
     NEGLIGIBLE_LEVERAGE,
@@ -31,8 +32,6 @@ from gelcvx.moments.mixed import Mixed
 from gelcvx.outer.estimation import SLACK, Estimate
 from gelcvx.outer.spaces import null_space
 
-#: With fewer clusters than this behind a contrast, its own count sets the degrees of freedom.
-_HANDFUL = 5
 #: A null this many standard errors from θ̂ is just about rejected.
 _EDGE = 2.0
 
@@ -60,6 +59,10 @@ class Clustered(Design):
     @property
     def _units(self) -> str:
         return f"{self.count:.0f} clusters"
+
+    @property
+    def _smallest_ordinary_group(self) -> float:
+        return 2  # the clusters' own shares take care of any larger group
 
     @cached_property
     def _jackknife(self) -> Jackknife:
@@ -93,13 +96,13 @@ class Clustered(Design):
             return self._too_few()
         usual = ScaledF.hotelling(len(contrasts), df)
         carriers = self._carriers(contrasts)
-        if carriers >= _HANDFUL:
+        if carriers >= HANDFUL:
             return usual
         # With a few treated clusters, say, the jackknife has their degrees of freedom alone, and
         # is too large by the factor carriers/(carriers − 1).
         df = max(carriers - 1, 1.0)
         few = ScaledF(len(contrasts), df, len(contrasts) * df / (df + 1))
-        return max(usual, few, key=lambda reference: reference.critical_value(1 - USUAL_LEVEL))
+        return stricter(usual, few)
 
     def _carriers(self, contrasts: Array) -> float:
         """The effective number of clusters behind the worst served of the contrasts."""
@@ -111,10 +114,10 @@ class Clustered(Design):
     def _too_few_treated(self, contrasts: Array) -> Reference | None:
         """GEL cannot reweight two or three treated clusters to a null beyond all of them."""
         for shares in self._shares(contrasts):
-            largest = np.argsort(-shares)[: _HANDFUL - 1]
-            if shares @ shares > 1 / _HANDFUL and self._jackknife.are_alone(largest):
+            largest = np.argsort(-shares)[: HANDFUL - 1]
+            if shares @ shares > 1 / HANDFUL and self._jackknife.are_alone(largest):
                 return Unavailable(
-                    f"the hypothesis rests on fewer than {_HANDFUL} clusters; use the Wald test"
+                    f"the hypothesis rests on fewer than {HANDFUL} clusters; use the Wald test"
                 )
         return None
 
@@ -266,6 +269,10 @@ class Smoothed(Clustered):
     @property
     def _units(self) -> str:
         return f"{self.count:.0f} blocks"
+
+    @property
+    def _smallest_ordinary_group(self) -> float:
+        return ORDINARY_GROUP / self.system.unadjusted.factor
 
     @cached_property
     def _shortfall(self) -> float:

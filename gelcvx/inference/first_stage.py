@@ -12,6 +12,7 @@ def first_stage(system: System) -> pd.DataFrame:
     """Partial R², Shea's partial R² and the F of the excluded instruments, for each regressor.
 
     F is robust to heteroskedasticity, and to clusters and serial correlation if the model is.
+    With G clusters or blocks and r excluded instruments, it is scaled by (G − r)/G.
     """
     assert system.iv is not None
     _, D, W = system.iv
@@ -36,5 +37,7 @@ def first_stage(system: System) -> pd.DataFrame:
         spread = (scores * moments.mass) @ scores.T * inflation / moments.factor
         partial = effect @ effect / (effect @ effect + errors[:, j] @ errors[:, j])
         F = effect @ np.linalg.lstsq(spread, effect)[0] / len(effect)
+        if design.labels is not None or design.bandwidth:  # Hotelling's scaling
+            F *= max(1 - len(effect) / (moments.n * moments.factor), 0.0)
         rows[system.names[j]] = (partial, shea[j], F)
     return pd.DataFrame.from_dict(rows, "index", columns=["partial R²", "Shea R²", "F"])

@@ -90,7 +90,10 @@ class Simulated:
     def critical_value(self, level: float) -> float:
         rank = int(np.ceil(level * (len(self.draws) + 1) - _TIE))
         if rank > len(self.draws):
-            raise ValueError(f"{len(self.draws)} draws are too few for level {level}")
+            raise ValueError(
+                f"{len(self.draws)} draws are too few for level {level}; lower the level, or use a "
+                "Wald interval or a Bootstrap with more replications"
+            )
         return np.inf if self.floor > 1 - level else float(np.sort(self.draws)[rank - 1])
 
 
@@ -132,3 +135,8 @@ class Unavailable:
 
     def critical_value(self, level: float) -> float:
         return np.inf
+
+
+def stricter(first: Reference, second: Reference) -> Reference:
+    """The one with the larger critical value at the usual level."""
+    return max(first, second, key=lambda reference: reference.critical_value(1 - USUAL_LEVEL))

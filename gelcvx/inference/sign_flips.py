@@ -32,6 +32,8 @@ def unmoved(U: Array, slopes: Array) -> Array:
 
     `slopes` is the Jacobian of the total of U, with one row for each free direction of θ.
     """
+    units = np.maximum(np.abs(U).max(axis=0), np.finfo(float).tiny)
+    U, slopes = U / units, slopes / units
     combinations = np.linalg.svd(slopes)[2][len(slopes) :].T
     basis, sizes, _ = np.linalg.svd(U @ combinations, full_matrices=False)
     return basis[:, sizes > 1e-12 * sizes.max(initial=0)]

@@ -16,6 +16,7 @@ from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimation import SLACK, Estimate
 from gelcvx.outer.fitting import persistently
+from gelcvx.outer.spaces import ThetaSpace
 
 #: A restriction whose slope is this small, in natural units, is one that the fit imposes already.
 _NO_SLOPE = 1e-9
@@ -118,12 +119,24 @@ def contrasts(estimate: Estimate, null: Constraints, theta: Array) -> Array:
     return np.asarray(rows[np.sort(added)], dtype=float)
 
 
+def _require_regular(estimate: Estimate, null: Constraints) -> None:
+    """Check the null's functions at the nearest θ that meets them."""
+    moments = estimate.problem.moments
+    space = ThetaSpace(moments, null, estimate.theta)
+    with np.errstate(all="ignore"):
+        nearest = space.enter(moments.point(estimate.theta))
+    if nearest is not None:
+        null.require_regular(moments.theta(nearest), space.metric)
+
+
 def wald(estimate: Estimate, root: Array, null: Constraints) -> float:
     """h'(HVH')⁻¹h, where V = root·root' and H is the derivative of the restrictions h."""
     H = null.jacobian(estimate.theta, 100 * root) / 100
     h = null.residuals(estimate.theta)
     if not np.isfinite(H.sum() + h.sum()):
         raise ValueError("the restrictions are not finite at the estimate")
+    if null.functions:
+        _require_regular(estimate, null)
     # A restriction that the fit imposes has no variance left, to rounding error.
     sizes = np.linalg.norm(H, axis=1)
     metric = estimate.problem.moments.metric(estimate.theta)

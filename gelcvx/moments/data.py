@@ -133,6 +133,11 @@ def _refilled(data: Any, n: int, refill: Refill) -> Any:
     if isinstance(data, pd.Series):
         gaps = data.isna().to_numpy()
         return data.take(refill(gaps)).set_axis(data.index) if gaps.any() else data
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        records = data.copy()
+        for name in data.dtype.names:
+            records[name] = _refilled(data[name], n, refill)
+        return records
     if isinstance(data, np.ndarray):
         columns = data.reshape(n, -1).copy()
         gaps = pd.isna(np.ma.getdata(columns)) | np.ma.getmaskarray(columns)

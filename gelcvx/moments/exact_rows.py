@@ -28,7 +28,6 @@ class ExactRows:
     ----------
     pinned : Rows (R, r) such that Rθ = r sets their residuals to 0.
     directions : A basis, as columns, of the steps in θ that move no other residual.
-    single_directions : The part of those that moves only rows which are one observation each.
     fewest : The fewest observations that share one residual.
     self_contained : Whether the dummies' moments imply these rows' part in all the other moments.
     """
@@ -36,25 +35,22 @@ class ExactRows:
     rows: Index
     pinned: Array
     directions: Array
-    single_directions: Array
     fewest: float = 1.0
     self_contained: bool = True
 
     @classmethod
     def none(cls, k: int) -> ExactRows:
-        no_steps = np.empty((k, 0))
-        return cls(np.empty(0, dtype=np.intp), np.empty((0, k + 1)), no_steps, no_steps)
+        return cls(np.empty(0, dtype=np.intp), np.empty((0, k + 1)), np.empty((k, 0)))
 
     @classmethod
-    def of(cls, rows: Index, lone: Index, Z: Array, W: Array, mass: Array) -> ExactRows:
-        """`Z` is D and then y. Of the `rows`, the `lone` ones each have a dummy to themselves."""
+    def of(cls, rows: Index, Z: Array, W: Array, mass: Array) -> ExactRows:
+        """`Z` is D and then y."""
         pinned, D = independent_rows(Z[rows]), Z[:, :-1]
         alike = np.unique(Z[rows], axis=0, return_inverse=True)[1].ravel()
         return cls(
             rows,
             pinned,
-            _null_space(np.delete(D, rows, axis=0)),
-            _null_space(np.delete(D, lone[mass[lone] == 1], axis=0)),
+            own_directions(D, rows),
             fewest=float(np.bincount(alike, mass[rows]).min()),
             self_contained=_rank(W[rows]) == len(pinned),
         )
@@ -68,8 +64,12 @@ class ExactRows:
         return residuals
 
 
-def _null_space(D: Array) -> Array:
-    """Columns d with Dd = 0, which have exact zeros for the regressors that take no part."""
+def own_directions(D: Array, rows: Index) -> Array:
+    """A basis, as columns, of the steps in θ that move no residual outside these rows.
+
+    It has exact zeros for the regressors that take no part.
+    """
+    D = np.delete(D, rows, axis=0)
     basis, sizes = find_basis(D), np.abs(D).max(axis=0)
     directions = np.zeros((D.shape[1], len(basis.redundant)))
     for column, (j, coefficients) in zip(directions.T, basis.redundant.items(), strict=True):

@@ -125,16 +125,17 @@ def _refuse_numbers(term: Any) -> None:
 def _refuse_own_instruments(response: Any, endogenous: list[Any], instruments: list[Any]) -> None:
     """A function of the response, or of an endogenous variable, shares its error.
 
-    In a term such as x:d, a variable that is also an instrument by itself is not the endogenous
+    In a term such as x:d, a factor that is also an instrument by itself is not the endogenous
     one. A term that has only some of the rest may be sound: tax/cpi is an instrument for price/cpi.
     """
-    exogenous = {str(term) for term in instruments}
+    exogenous = {term.factors[0].expr for term in instruments if term.degree == 1}
     for term in (response, *endogenous):
-        variables = _variables(term)
+        variables = _variables(term.factors)
         if term is not response:
-            variables = variables - exogenous or variables
+            doubtful = [factor for factor in term.factors if factor.expr not in exogenous]
+            variables = _variables(doubtful) - exogenous or variables
         for instrument in instruments:
-            if variables and variables <= _variables(instrument):
+            if variables and variables <= _variables(instrument.factors):
                 kind = "the response" if term is response else "endogenous"
                 raise ValueError(
                     f"{instrument} would be an instrument, but it depends on {term}, which is "
@@ -143,8 +144,10 @@ def _refuse_own_instruments(response: Any, endogenous: list[Any], instruments: l
                 )
 
 
-def _variables(term: Any) -> set[str]:
-    uses = (use for factor in term.factors for use in _uses(factor))
+def _variables(factors: Any) -> set[str]:
+    """The columns that the factors use in the same row, so not those that they lag."""
+    current = [factor for factor in factors if ("shift", "method") not in _uses(factor)]
+    uses = (use for factor in current for use in _uses(factor))
     return {name for name, role in uses if role in _DATA} - {"np", "contr"}
 
 

@@ -92,12 +92,12 @@ class System:
         if isinstance(self.base, FunctionMoments):
             self.base.require_unchanged()
 
-    def within(self, lower: Array, upper: Array) -> System:
+    def within(self, lower: Array, upper: Array, start: Array | None) -> System:
         """The model for one fit, whose function is never called beyond these bounds."""
         if not isinstance(self.base, FunctionMoments):
             return self
         assert self.start is not None
-        start = np.clip(self.start, lower, upper)
+        start = np.clip(self.start if start is None else start, lower, upper)
         base = self.base.within(lower, upper, start)
         return replace(self, base=base, raw=base.function, start=start)
 
@@ -173,7 +173,7 @@ def linear_system(
     if len(tied) and not can_be_fitted(Z[tied]):
         tied = tied[:0]
     if len(tied) or len(lone):
-        exact = ExactRows.of(np.union1d(tied, lone), lone, Z, W, base.mass)
+        exact = ExactRows.of(np.union1d(tied, lone), Z, W, base.mass)
         others = W.copy(order="F")
         others[exact.rows] = 0.0
         rest = find_basis(others)

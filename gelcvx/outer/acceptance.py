@@ -46,16 +46,9 @@ def require_not_undercut(estimate: Estimate) -> None:
 
 
 def require_regular_restrictions(estimate: Estimate) -> None:
-    """A restriction with no slope, such as an inequality, would restrict nothing."""
     problem, theta = estimate.problem, estimate.theta
-    if not problem.constraints.functions:
-        return
-    slopes = problem.constraints.jacobian(theta, problem.moments.metric(theta))
-    if not slopes[len(problem.constraints.linear) :].any(axis=1).all():
-        raise ValueError(
-            f"a restriction does not change with θ at {_spell(problem.system, theta)}. It must be "
-            "a smooth function that crosses 0; an inequality can only be imposed through bounds."
-        )
+    if problem.constraints.functions:
+        problem.constraints.require_regular(theta, problem.moments.metric(theta))
 
 
 def _spell(system: System, theta: Array) -> str:

@@ -14,6 +14,8 @@ from gelcvx.outer.restrictions import RestrictionFunction, Restrictions, linear_
 
 #: The step for the derivative of a restriction, in the natural units of θ.
 _STEP = 1e-6
+#: A restriction has no slope if that is under `_FLAT` times its chord's over `_CHORD` units.
+_FLAT, _CHORD = 1e-4, 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,22 @@ class Constraints:
             changes = [h(theta + step) - h(theta - step) for step in _STEP * metric.T]
             rows.append(np.reshape(changes, (metric.shape[1], h.size)).T / (2 * _STEP))
         return np.vstack(rows)
+
+    def require_regular(self, theta: Array, metric: Array) -> None:
+        """At a θ that meets them, each function must cross 0 with a slope.
+
+        An inequality would restrict nothing, and a square would get a wrong test.
+        """
+        slopes = np.abs(self.jacobian(theta, metric)[len(self.linear) :]).max(axis=1)
+        here = self.residuals(theta)
+        changes = [self.residuals(theta + step) - here for step in _CHORD * metric.T]
+        chords = np.nan_to_num(np.abs(changes)).max(axis=0)[len(self.linear) :] / _CHORD
+        if np.any(slopes <= _FLAT * chords):
+            raise ValueError(
+                f"a restriction has no slope where it holds, at θ = {theta}. Write each equation "
+                "as a smooth function that crosses 0, and not as a square or a sum of squares. An "
+                "inequality can only be imposed through bounds."
+            )
 
     def tidy(self, theta: Array) -> Array:
         """θ with its fixed values and bounds met exactly, rather than to rounding error."""

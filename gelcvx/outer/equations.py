@@ -30,6 +30,8 @@ def read_equations(text: str, names: Sequence[str]) -> Array:
     for written, spelt in _SPELLINGS.items():
         source = re.sub(written, spelt, source)
     try:
+        if "#" in source:  # Python would take the rest for a comment
+            raise SyntaxError
         tree = ast.parse(source, mode="eval").body
         with np.errstate(all="ignore"):
             forms = _forms_that_vanish(tree, len(names))

@@ -220,6 +220,10 @@ class Estimate:
         if key not in self._irregularities:
             problem = self.problem
             self._irregularities[key] = irregularity(
-                problem.system, problem.criterion.scout, problem.constraints, found.point
+                problem.system,
+                problem.criterion.scout,
+                problem.constraints,
+                found.point,
+                local=not problem.effort,
             )
         return self._irregularities[key]

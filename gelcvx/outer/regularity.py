@@ -6,7 +6,6 @@ an exponential does that, and so does a huge coefficient on a dummy for a few ro
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gelcvx.arrays import Array
 from gelcvx.moments.base import Moments
@@ -20,8 +19,9 @@ from gelcvx.outer.spaces import free_steps
 
 #: So many observations are a handful, in a sample of at least `_FEWEST`.
 HANDFUL, _FEWEST = 5, 20
-#: They are all of a moment's variance when the others have less than this share of it.
-_REST = 1e-3
+#: They are all of a moment's variance when the others have less than the first share of it, and
+#: clearly not when the others have more than the second.
+_REST, _ORDINARY_REST = 1e-3, 2e-2
 #: In linear IV, θ is far when the residuals of least squares are under this share of its own.
 _FAR = 0.1
 #: Most residuals are negligible there when their share has fallen by this factor.
@@ -33,16 +33,16 @@ _PROBE, _NO_CHANGE = 0.3, 1e-7
 
 
 def irregularity(
-    system: System, criterion: Criterion, constraints: Constraints, point: Point
+    system: System, criterion: Criterion, constraints: Constraints, point: Point, *, local: bool
 ) -> str | None:
-    """Why a point is no estimate, or None."""
+    """Why a point is no estimate, or None. A `local` search trusts the user's choice of start."""
     base = system.base
     if isinstance(base, LinearMoments) and _has_blown_up(base, point.x):
         return "a few rows have residuals so large that they make up all of Ω"
     if not isinstance(base, FunctionMoments) or base.function.linear:
         return None
     with np.errstate(all="ignore"):
-        if _has_collapsed(system, base, point.x):
+        if _has_collapsed(system, base, point.x, local):
             return f"{HANDFUL} rows or fewer make up all of a moment's variance"
         if idle := _flat_parameters(criterion, constraints, point):
             return f"T does not change with {' and '.join(system.names[j] for j in idle)}"
@@ -62,41 +62,43 @@ def _has_blown_up(base: LinearMoments, x: Array) -> bool:
     return typical_share(x) < _NEGLIGIBLE * typical_share(least_squares)
 
 
-def _has_collapsed(system: System, base: FunctionMoments, theta: Array) -> bool:
-    """Whether θ has put some moment, and its slopes, in the hands of a few rows.
+def _has_collapsed(system: System, base: FunctionMoments, theta: Array, local: bool) -> bool:
+    """Whether θ has put some moment, and its slope, in the hands of a few rows.
 
-    An outlier in the response leaves the slopes alone. An outlier in an instrument, or a small
-    dummy, dominates its own moment at the start too, but not all the moments.
+    An outlier in the response leaves the slopes alone. Heavy-tailed data, or a small dummy, leave
+    the moment in few hands at the start and at 0 too, so that θ is not to blame.
     """
     assert system.start is not None
     if base.mass.sum() < _FEWEST:
         return False
     U = system.raw(theta)
-    if not (collapsed := _in_few_hands(U, base.mass)).any():
+    if not (collapsed := _share_of_the_rest(U, base.mass) < _REST).any():
         return False
-    some, every = np.zeros_like(collapsed), collapsed.copy()
+    references = [system.start] if local else [system.start, np.zeros(len(theta))]
+    shares = [_share_of_the_rest(system.raw(point), base.mass) for point in references]
+    collapsed &= np.any(np.array(shares) > _ORDINARY_REST, axis=0)
     for step in np.diag(STEP * base.at(theta).units):
         change = system.raw(theta + step) - U
         if not np.isfinite(change).all():
             change = system.raw(theta - step) - U
-        in_few_hands = _in_few_hands(change, base.mass)
-        some |= in_few_hands
-        every &= in_few_hands | ~change.any(axis=0)
-    at_start = _in_few_hands(system.raw(system.start), base.mass)
-    return bool(every.all() or (collapsed & some & ~at_start).any())
+        if np.any(collapsed & (_share_of_the_rest(change, base.mass) < _REST)):
+            return True
+    return False
 
 
-def _in_few_hands(U: Array, mass: Array) -> NDArray[np.bool_]:
-    """For each column, whether a handful of observations hold all of its sum of squares."""
+def _share_of_the_rest(U: Array, mass: Array) -> Array:
+    """For each column, the share of its sum of squares outside the largest handful of observations.
+
+    It is NaN for a column that is 0 or not finite.
+    """
     squares = np.square(U.T / np.abs(U).max(axis=0)[:, None])
     totals = squares @ mass
-    found = np.zeros(len(squares), dtype=bool)
-    # The largest square is 1, so a handful can hold no more than its own number.
-    for j in np.flatnonzero((1 - _REST) * totals <= HANDFUL):
+    shares = 1 - HANDFUL / totals  # the largest square is 1, so this is a lower bound
+    for j in np.flatnonzero(shares < _ORDINARY_REST):
         largest = np.argsort(-squares[j])[:HANDFUL]
         each = np.repeat(squares[j, largest], np.minimum(mass[largest], HANDFUL).astype(int))
-        found[j] = each[:HANDFUL].sum() >= (1 - _REST) * totals[j]
-    return found
+        shares[j] = 1 - each[:HANDFUL].sum() / totals[j]
+    return shares
 
 
 def _flat_parameters(criterion: Criterion, constraints: Constraints, point: Point) -> list[int]:

@@ -50,10 +50,13 @@ def _fixed_values(values: Any, names: Sequence[str]) -> Array:
 
 def _matrix_equation(R: Any, r: Any, names: Sequence[str]) -> Array:
     """Labels are honoured: R's columns name parameters, and its index names the entries of r."""
-    if isinstance(R, Mapping | pd.Series):
-        R = pd.DataFrame([list(dict(R.items()).values())], columns=list(R.keys()))
-    elif isinstance(R, pd.DataFrame) and isinstance(r, pd.Series):
-        r = _in_order(r, R.index)
+    R = [R] if isinstance(R, Mapping | pd.Series) else R
+    if isinstance(R, list | tuple) and any(isinstance(row, Mapping | pd.Series) for row in R):
+        R = _labelled_rows(R, names)
+    if isinstance(r, pd.DataFrame) and r.shape[1] == 1:
+        r = r.iloc[:, 0]
+    if isinstance(r, pd.Series) and len(r) > 1:
+        r = _in_order(r, R.index if isinstance(R, pd.DataFrame) else pd.RangeIndex(len(r)))
     matrix, labels = np.array(as_floats(R, "R"), ndmin=2), column_labels(R)
     if labels is not None and is_labelled(labels, names):
         given, matrix = matrix, np.zeros((len(matrix), len(names)))
@@ -69,13 +72,25 @@ def _matrix_equation(R: Any, r: Any, names: Sequence[str]) -> Array:
     return np.column_stack([matrix, np.broadcast_to(values.ravel(), len(matrix))])
 
 
+def _labelled_rows(rows: Sequence[Any], names: Sequence[str]) -> Array:
+    matrix = np.zeros((len(rows), len(names)))
+    for full, row in zip(matrix, rows, strict=True):
+        numbered = isinstance(row, pd.Series) and not is_labelled(row.index, names)
+        if isinstance(row, Mapping | pd.Series) and not numbered:
+            full[positions(row.keys(), names, "R")] = as_floats([x for _, x in row.items()], "R")
+        elif (values := as_floats(row, "R")).shape == full.shape:
+            full[:] = values
+        else:
+            raise ValueError(f"each row of R needs labels, or one number for each of {names}")
+    return matrix
+
+
 def _in_order(r: pd.Series, index: pd.Index) -> pd.Series:
-    unlabelled = pd.RangeIndex(len(index))
     if r.index.equals(index):
         return r
     if index.is_unique and r.index.is_unique and set(r.index) == set(index):
         return r.loc[index]
-    if index.equals(unlabelled) or r.index.equals(unlabelled):
+    if r.index.equals(pd.RangeIndex(len(r))):  # merely numbered
         return r
     raise ValueError("R and r have different indexes; align them, or pass r as an array")
 

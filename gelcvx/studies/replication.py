@@ -92,7 +92,8 @@ class Replication:
             if steps.size:
                 # The true θ fixes every direction that the fit leaves free.
                 reference = fit.design.ratio(steps.T)
-                shared["truth_pvalue"] = reference.pvalue(max(at_truth - fit.statistic, 0.0))
+                rise = max(at_truth - fit.statistic, 0.0)
+                shared["truth_pvalue"] = 0.0 if rise == inf else reference.pvalue(rise)
         # A Series for each of these would cost a tenth of a small fit.
         errors = standard_errors(fit.estimate, fit.covariance_root).tolist()
         references, rows = fit.design.wald_for_each(fit.covariance_kind), []
