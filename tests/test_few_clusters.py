@@ -188,6 +188,17 @@ def test_a_persistent_series_has_few_blocks():
     assert found.covariance_kind == "blocks"
 
 
+def test_a_true_null_outside_the_hull_of_a_few_blocks_is_not_rejected():
+    rng, outside = np.random.default_rng(1), []
+    for _ in range(40):
+        x = lfilter([1], [1, -0.9], rng.normal(size=(300, 3)), axis=0)[100:]
+        found = gc.MomentModel.mean(x, smoothing="truncated").fit()
+        test = found.lr_test(dict.fromkeys(["mean0", "mean1", "mean2"], 0))
+        if test.statistic == np.inf:
+            outside.append(test.pvalue)
+    assert len(outside) > 2 and np.isnan(outside).all()
+
+
 @pytest.mark.parametrize("name", ["EL", "CUE", "GMM"])
 @pytest.mark.parametrize("clusters", [None, np.arange(200) % 100], ids=["rows", "clusters"])
 def test_a_resample_that_loses_a_small_dummy_is_still_a_resample(name, clusters):

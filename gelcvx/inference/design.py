@@ -178,10 +178,13 @@ class Design:
 
     def _under_a_null(self, reference: Reference, spent: float) -> Reference:
         """A restricted T has no ceiling if the null can be infeasible: it is then infinite."""
-        always_feasible = (
-            self.estimator.divergence.allows_negative_weights or self.system.adjustment
-        )
-        return self._if_it_can_reject(reference, "LR", spent) if always_feasible else reference
+        if self._always_feasible:
+            return self._if_it_can_reject(reference, "LR", spent)
+        return reference
+
+    @property
+    def _always_feasible(self) -> bool:
+        return self.estimator.divergence.allows_negative_weights or bool(self.system.adjustment)
 
     def _if_it_can_reject(self, reference: Reference, kind: str, spent: float = 0.0) -> Reference:
         """`spent` is the part of the statistic's range that the fit's own T has used up."""

@@ -310,9 +310,11 @@ class Smoothed(Clustered):
         return None
 
     def _ratio(self, contrasts: Array) -> Reference:
-        # So few single rows often miss the origin, which the overlapping ones seldom do.
+        """With too few blocks to flip, Wald's F serves, unless a true null can be infeasible."""
         flipped = self._allowing_for_shortfall(super()._ratio(contrasts))
-        return self._as_for_wald(contrasts) if isinstance(flipped, Unavailable) else flipped
+        if isinstance(flipped, Unavailable) and self._always_feasible:
+            return self._as_for_wald(contrasts)
+        return flipped
 
     def _excess(self, kind: str) -> float:
         return 1.0  # the rows that are flipped are only a sample of the smoothed ones
