@@ -122,10 +122,12 @@ def require_finite(
         )
 
 
-def named_matrix(values: ArrayLike, argument: str = "U") -> tuple[Array, tuple[str, ...]]:
-    """A finite matrix and the names of its columns."""
+def named_matrix(
+    values: ArrayLike, argument: str = "U", stem: str | None = None
+) -> tuple[Array, tuple[str, ...]]:
+    """A finite matrix and the names of its columns, which by default are `stem` and a number."""
     matrix = as_matrix(values, argument)
-    names = column_names(values, matrix.shape[1], argument)
+    names = column_names(values, matrix.shape[1], stem or argument)
     require_finite(matrix, argument, names)
     return matrix, names
 

@@ -1,6 +1,7 @@
 """The text and notebook forms that all results share."""
 
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from html import escape
 
 
@@ -18,7 +19,14 @@ def assignments(pairs: Iterable[tuple[object, float]]) -> str:
 
 def abridged(items: Sequence[object], most: int) -> str:
     """The first `most` items on one line, and an ellipsis if there are more."""
-    return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)
+    shown = ", ".join(map(str, items[:most]))
+    return f"{shown}, …" if len(items) > most else shown
+
+
+def nearest_hint(name: object, names: Sequence[str]) -> str:
+    """What to say after a name that is not one of `names`."""
+    near = get_close_matches(str(name), names, n=1)
+    return f"did you mean {near[0]!r}?" if near else f"they are {abridged(names, 30)}"
 
 
 def block(title: str, rows: Iterable[tuple[str, object]]) -> str:

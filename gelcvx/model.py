@@ -24,21 +24,26 @@ from gelcvx.arrays import (
 from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
-from gelcvx.inner.duality import DualityReport, check_duality
-from gelcvx.inner.hull import HullCertificate, check_hull
+from gelcvx.frames import as_frame, column
+from gelcvx.inner.duality import DualityReport
+from gelcvx.inner.feasibility.certificate import HullCertificate
+from gelcvx.inner.methods.ladder import as_method
+from gelcvx.inner.problem import Problem
+from gelcvx.inner.shorthands import solve
 from gelcvx.inner.solution import Solution
-from gelcvx.inner.solve import Method, solve
 from gelcvx.moments.formula import build_matrices
-from gelcvx.moments.frames import as_frame, column
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.system import System, function_system, linear_system
 from gelcvx.moments.user import UserFunction, mean_function
+from gelcvx.outer.acceptance import checked
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.diagnosis import require_no_new_ties
+from gelcvx.outer.estimation import first_guess
 from gelcvx.outer.estimators import as_estimator
-from gelcvx.outer.fitting import estimate, first_guess, pose, with_automatic_bandwidth
+from gelcvx.outer.fitting import estimate, with_automatic_bandwidth
 from gelcvx.outer.parameters import Bounds, as_box, as_theta, is_labelled
 from gelcvx.outer.restrictions import Restrictions
+from gelcvx.point_estimate import PointEstimate
 from gelcvx.proofs.feasible_set import FeasibleSet, feasible_set
 from gelcvx.proofs.regions import Region, check_region
 from gelcvx.results import Fit
@@ -79,27 +84,55 @@ class Model(Report):
         """U at θ, after any clustering, weighting, smoothing and adjustment."""
         return self.system.U(as_theta(theta, self.system.names))
 
-    def _at(self, check: Callable[..., Any], theta: Any, *args: Any, **options: Any) -> Any:
-        U = self.system.frame(as_theta(theta, self.system.names))
-        return check(U, *args, frequency_weights=self.system.frequency_weights, **options)
+    def problem(
+        self, theta: ArrayLike, divergence: Divergence | str = "EL", **options: Any
+    ) -> Problem:
+        """The `Problem` of U at θ, with the model's names and frequency weights.
+
+        `options` are its keywords. Its `bounds` may be called `weight_bounds`, as in `fit`.
+        """
+        return self.system.problem(as_theta(theta, self.system.names), divergence, **options)
 
     def solve(
-        self, theta: ArrayLike, divergence: Divergence | str = "EL", **options: Any
+        self,
+        theta: ArrayLike,
+        divergence: Divergence | str = "EL",
+        *,
+        method: str = "newton",
+        solver: str | None = None,
+        start: ArrayLike | None = None,
+        **options: Any,
     ) -> Solution:
-        """`gelcvx.solve` at θ, with the model's names and frequency weights."""
-        return self._at(solve, theta, divergence, **options)
+        """`gelcvx.solve` at θ."""
+        if start is None and options:
+            return self.problem(theta, divergence, **options).solve(method=method, solver=solver)
+        U = self.system.frame(as_theta(theta, self.system.names))
+        options["frequency_weights"] = self.system.frequency_weights
+        return solve(U, divergence, method=method, solver=solver, start=start, **options)
 
     def check_hull(
-        self, theta: ArrayLike, divergence: Divergence | str = "EL", **options: Any
+        self,
+        theta: ArrayLike,
+        divergence: Divergence | str = "EL",
+        *,
+        solver: str = "CLARABEL",
+        **options: Any,
     ) -> HullCertificate:
-        """`gelcvx.check_hull` at θ."""
-        return self._at(check_hull, theta, divergence, **options)
+        """`Problem.check_hull` at θ."""
+        return self.problem(theta, divergence, **options).check_hull(solver=solver)
 
     def check_duality(
-        self, theta: ArrayLike, divergence: Divergence | str = "EL", **options: Any
+        self,
+        theta: ArrayLike,
+        divergence: Divergence | str = "EL",
+        *,
+        solver: str = "CLARABEL",
+        enclose: bool = False,
+        **options: Any,
     ) -> DualityReport:
-        """`gelcvx.check_duality` at θ."""
-        return self._at(check_duality, theta, divergence, **options)
+        """`Problem.check_duality` at θ."""
+        problem = self.problem(theta, divergence, **options)
+        return problem.check_duality(solver=solver, enclose=enclose)
 
     def profile(
         self,
@@ -108,10 +141,12 @@ class Model(Report):
         *,
         method: str = "newton",
         solver: str | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
         """Q and the status at each row of `thetas`, or at each number if there is one parameter.
 
-        Q is NaN, and the status "failed", where the moments are not finite.
+        Q is NaN, and the status "failed", where the moments are not finite. `options` are as for
+        `problem`.
         """
         names = self.system.names
         if (labels := column_labels(thetas)) is not None and is_labelled(labels, names):
@@ -126,7 +161,10 @@ class Model(Report):
             if not np.isfinite(U).all():
                 rows.append((np.nan, "failed"))
                 continue
-            found = solve(U, divergence, method=method, solver=solver, frequency_weights=counts)
+            if options:
+                found = self.solve(theta, divergence, method=method, solver=solver, **options)
+            else:  # with no names to read, which for small samples takes longer than the solve
+                found = solve(U, divergence, method=method, solver=solver, frequency_weights=counts)
             rows.append((found.value, str(found.status)))
         table = pd.DataFrame(rows, columns=["Q", "status"])
         return pd.concat([pd.DataFrame(grid, columns=list(names)), table], axis=1)
@@ -142,7 +180,11 @@ class Model(Report):
         restrictions: Restrictions | None = None,
         covariance: str = "default",
         effort: float = 1.0,
-    ) -> Fit:
+        normalize: bool = False,
+        target: Any = None,
+        weight_bounds: tuple[Any, Any] | None = None,
+        base_weights: ArrayLike | None = None,
+    ) -> Fit | Any:
         """Minimise Q over θ, from several starts.
 
         Parameters
@@ -158,6 +200,14 @@ class Model(Report):
             weights that by the probabilities. The "default" is the sandwich for GEL and the
             classical matrix for GMM, corrected for the number of clusters or blocks if any.
         effort : Scales the number of starts; 0 is a local search.
+        normalize : Add Σ ω_i = n, for the constrained minimum-discrepancy estimator.
+        target, weight_bounds, base_weights : The `target`, `bounds` and `base_weights` of the
+            `Problem` at every θ.
+
+        Returns
+        -------
+        A `Fit`. Where its inference would not be valid the result is a `PointEstimate`: with any
+        of the last three options, or with `normalize` in a clustered, smoothed or adjusted model.
 
         Raises
         ------
@@ -165,7 +215,7 @@ class Model(Report):
         EstimationError : If the least T is not at a regular minimum, as when it is at infinity or
             θ is not identified; if m = k and there is no root; or if the moments jump.
         """
-        system, inner = self.system, Method(method, solver)
+        system, inner = self.system, as_method(method, solver)
         if not (isinstance(effort, Real) and 0 <= effort <= 1000):
             raise ValueError(f"effort must be between 0 and 1000, not {effort!r}")
         system.require_enough_rows()
@@ -176,8 +226,20 @@ class Model(Report):
             trial = starts[0] if starts else first_guess(system, constraints)
             constraints = constraints.restricted(restrictions, trial)
             require_no_new_ties(system, constraints)
-        problem = pose(system, as_estimator(divergence), inner, constraints, effort)
-        return Fit.of(estimate(problem, starts), inner, covariance)
+        estimator = as_estimator(
+            divergence,
+            normalize,
+            target=target,
+            weight_bounds=weight_bounds,
+            base_weights=base_weights,
+        )
+        if (reason := estimator.why_no_inference(system)) and covariance != "default":
+            raise ValueError(f"covariance does not apply, nor does any inference: {reason}")
+        problem = estimator.pose(estimator.suited(system, constraints), inner, constraints, effort)
+        found = estimate(problem, starts)
+        if reason:
+            return PointEstimate(checked(found), inner, reason)
+        return Fit.of(found, inner, covariance)
 
     def check_theorem(
         self,

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array, as_floats, require_count, require_level
-from gelcvx.display import Report, Text
+from gelcvx.display import Text
 from gelcvx.inference import sets, tests
 from gelcvx.inference.bias import Bias, second_order_bias
 from gelcvx.inference.calibration import Calibration, as_bootstrap
@@ -24,14 +23,12 @@ from gelcvx.inference.sets import ConfidenceRegion, ConfidenceSet
 from gelcvx.inference.statistics import kinds_of_statistic, overidentification
 from gelcvx.inference.summary import summarize
 from gelcvx.inference.tests import TestResult
-from gelcvx.inner.duality import DualityReport, check_duality
-from gelcvx.inner.solution import Solution
-from gelcvx.inner.solve import Method, solve
-from gelcvx.moments.system import System
+from gelcvx.inner.methods.ladder import Method
 from gelcvx.outer.acceptance import checked
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.diagnosis import require_no_new_ties
 from gelcvx.outer.estimation import Estimate
+from gelcvx.outer.minimum import Minimum
 from gelcvx.outer.parameters import position
 from gelcvx.outer.restrictions import Restrictions
 from gelcvx.proofs.global_optimum import GlobalCertificate, certify_global
@@ -40,8 +37,8 @@ _SET_KINDS = {"lr": "LR", "wald": "Wald", "anderson_rubin": "Anderson–Rubin"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit(Report):
-    """An estimate with its covariance. Every estimator returns this type.
+class Fit(Minimum):
+    """An estimate with its covariance and tests.
 
     Attributes
     ----------
@@ -50,8 +47,6 @@ class Fit(Report):
         "jackknife" for clusters, or "blocks" for a smoothed series.
     """
 
-    estimate: Estimate
-    method: Method
     covariance_kind: str
     statistic: float
     covariance_root: Array
@@ -62,22 +57,6 @@ class Fit(Report):
         design = design_of(checked(estimate))
         kind, root = design.covariance(covariance)
         return cls(estimate, method, kind, overidentification(estimate), root, design)
-
-    @property
-    def _system(self) -> System:
-        return self.estimate.problem.system
-
-    @property
-    def estimator(self) -> str:
-        return self.estimate.problem.estimator.name
-
-    @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self._system.names)
-
-    @property
-    def params(self) -> pd.Series:
-        return pd.Series(self.estimate.theta, self._index, name="estimate", copy=True)
 
     @property
     def std_errors(self) -> pd.Series:
@@ -109,24 +88,6 @@ class Fit(Report):
         return self.design.overidentification(own).pvalue(self.statistic)
 
     @property
-    def local_minima(self) -> pd.DataFrame:
-        """The regular minima that the search met, least first, with T as the index."""
-        found = list(filter(self.estimate.is_attained, self.estimate.minima))
-        heights = pd.Index([self.estimate.height(d) for d in found], name="T")
-        return pd.DataFrame([self.estimate.locate(d) for d in found], heights, self._index)
-
-    @cached_property
-    def solution(self) -> Solution:
-        """The inner problem at θ̂. It is CUE's for 2SLS and GMM, and ET's for ETEL and ETHD."""
-        return solve(
-            self._moments_at_estimate(),
-            self.estimate.problem.estimator.divergence,
-            method=self.method.name,
-            solver=self.method.solver,
-            frequency_weights=self._system.frequency_weights,
-        )
-
-    @property
     def first_stage(self) -> pd.DataFrame:
         """Partial R², Shea's R² and a robust F for each endogenous regressor of linear IV."""
         if self._system.iv is None:
@@ -144,16 +105,6 @@ class Fit(Report):
 
     def __str__(self) -> str:
         return str(self.summary())
-
-    def check_duality(self, *, solver: str = "CLARABEL", enclose: bool = False) -> DualityReport:
-        """Check Theorem 1 at θ̂."""
-        return check_duality(
-            self._moments_at_estimate(),
-            self.estimate.problem.estimator.divergence,
-            frequency_weights=self._system.frequency_weights,
-            solver=solver,
-            enclose=enclose,
-        )
 
     def certify_global(
         self, *, tolerance: float = 1e-4, budget: float = 30.0, progress: bool | None = None
@@ -268,7 +219,7 @@ class Fit(Report):
             return ConfidenceSet(
                 name, level, "Wald", [(low, high)], critical, notes, reference.label
             )
-        if kind == "anderson_rubin" and self.estimate.problem.estimator.steps:
+        if kind == "anderson_rubin" and not self.estimate.problem.estimator.reweights:
             raise ValueError("GMM's fixed weighting is not valid under weak instruments; use CUE")
         curve, contrast = self._curve(j), np.eye(len(self._index))[[j]]
         if kind == "lr":
@@ -339,10 +290,6 @@ class Fit(Report):
         self._system.require_unchanged()
         return self.estimate.problem.constraints.restricted(restrictions, self.estimate.theta)
 
-    def _moments_at_estimate(self) -> pd.DataFrame:
-        self._system.require_unchanged()
-        return self._system.frame(self.estimate.theta)
-
     def _curve(self, j: int) -> sets.Curve:
         self._require_ratio()
         self._system.require_unchanged()
@@ -351,5 +298,5 @@ class Fit(Report):
         return sets.Curve(self.estimate, j, unit)
 
     def _require_ratio(self) -> None:
-        if self.estimate.problem.estimator.steps == 1:
+        if not self.estimate.problem.estimator.is_efficient:
             raise ValueError("2SLS has no criterion that is χ²; use a Wald test, or fit 'GMM'")

@@ -141,7 +141,7 @@ def test_a_later_edit_does_not_reach_a_certificate(path):
 
 
 def test_a_false_claim_is_not_saved(path):
-    false = replace(gc.check_hull([-1.0, 2.0]), instance=gc.check_hull([1.0, 2.0]).instance)
+    false = replace(gc.check_hull([-1.0, 2.0]), statement=gc.check_hull([1.0, 2.0]).statement)
     with pytest.raises(ValueError, match="not saved"):
         false.save(path)
     assert not path.exists()

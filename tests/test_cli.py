@@ -18,7 +18,7 @@ import gelcvx as gc
 from gelcvx.checker import load_certificate
 from gelcvx.cli import main
 from gelcvx.inner.duality import DualityReport
-from gelcvx.inner.hull import HullCertificate
+from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.results import Fit
 from tests.samples import FITS, MEMBERS, noise
 

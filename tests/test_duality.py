@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gelcvx as gc
-from gelcvx.inner import rebased, solve
+from gelcvx.inner.methods import ladder, near_boundary
 from tests.benchmarks.duality_sweep import gap_over_Q
 from tests.samples import GAMMAS, HARD_CASES, MEMBERS, noise
 
@@ -66,6 +66,6 @@ def test_a_mismatched_pair_fails():
 
 
 def test_neither_program_is_polished_by_newton(monkeypatch):
-    for module in (solve, rebased):
+    for module in (ladder, near_boundary):
         monkeypatch.setattr(module, "ascend", lambda *_, **__: pytest.fail("Newton was called"))
     assert gc.check_duality(U, "Hellinger").holds

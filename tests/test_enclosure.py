@@ -13,7 +13,7 @@ from mpmath import mp, mpf
 
 import gelcvx as gc
 from gelcvx.divergences import balls
-from gelcvx.inner import enclosure as module
+from gelcvx.inner.enclosure import result as module
 from tests.oracles import DIGITS, cressie_read_jet, dual_value, to_mp
 from tests.samples import GAMMAS, HARD_CASES, awkward, noise
 
@@ -208,10 +208,10 @@ def test_extreme_scales():
 
 
 def test_a_wrong_or_failed_float_solve_costs_only_time(monkeypatch):
-    U, solve = noise(0, 20, 2), module.solve_instance
+    U, solve = noise(0, 20, 2), module.solve_statement
     for lam in (np.nan, 50.0):
         wrong = {"multipliers": np.full(2, lam), "raw_weights": np.full(20, 7.0)}
-        monkeypatch.setattr(module, "solve_instance", lambda *a, w=wrong: replace(solve(*a), **w))
+        monkeypatch.setattr(module, "solve_statement", lambda *a, w=wrong: replace(solve(*a), **w))
         assert_encloses(gc.enclose(U), dual_value(U, cressie_read_jet(-1)))
 
 

@@ -9,7 +9,9 @@ import pytest
 from scipy.optimize import minimize
 
 import gelcvx as gc
-from gelcvx.outer.criteria import Profile, Quadratic, Tilted
+from gelcvx.outer.criteria.profile import Profile
+from gelcvx.outer.criteria.quadratic import Quadratic
+from gelcvx.outer.criteria.tilted import Tilted
 from tests.samples import MEMBERS, dense_scan, iv_sample
 from tests.test_reference import euler, fit, model
 

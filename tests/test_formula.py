@@ -10,8 +10,8 @@ from formulaic import model_matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gelcvx as gc
+from gelcvx.frames import MOST_LEVELS, as_frame
 from gelcvx.moments.formula import build_matrices
-from gelcvx.moments.frames import MOST_LEVELS, as_frame
 from tests.samples import FITS
 
 N = 30

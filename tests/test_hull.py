@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import gelcvx as gc
-from gelcvx.inner import separation
-from gelcvx.inner.explanation import combination
-from gelcvx.inner.rational import exact_products, to_fractions, to_matrix
+from gelcvx.inner.feasibility import active_set, witnesses
+from gelcvx.inner.feasibility.explanation import combination
+from gelcvx.numerics.rationals import exact_products, to_fractions, to_matrix
 from tests.oracles import hull_position
 from tests.samples import HARD_CASES, noise
 
@@ -138,7 +138,7 @@ def test_no_more_rows_than_columns():
 
 
 def test_centred_rows_need_no_active_set_steps(monkeypatch):
-    monkeypatch.setattr(separation, "_nearest", None)  # on a wide U those steps take minutes
+    monkeypatch.setattr(active_set, "nearest", None)  # on a wide U those steps take minutes
     U = noise(0, 30, 60)
     assert position(U - U.mean(axis=0)) == "interior"
 
@@ -156,8 +156,8 @@ def test_the_verdict_survives_a_float_search_that_gives_up(monkeypatch):
     def give_up(*arguments, **options):
         raise RuntimeError("Maximum number of iterations reached.")
 
-    monkeypatch.setattr(separation, "nnls", give_up)
-    monkeypatch.setattr(separation, "run_solver", lambda *arguments: "solver_error")
+    monkeypatch.setattr(witnesses, "nnls", give_up)
+    monkeypatch.setattr(active_set, "run_solver", lambda *arguments: "solver_error")
     found = [position(tilted_face(0, 3, offset)) for offset in (-0.25, 0, 0.25)]
     assert found == ["interior", "boundary", "outside"]
     assert position([-1, 4], LOGIT) == "boundary"

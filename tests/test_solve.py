@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 
 import gelcvx as gc
-from gelcvx.inner import solvers
+from gelcvx.numerics import solvers
 from tests.samples import GAMMAS, HARD_CASES, MEMBERS, awkward, noise
 
 METHODS = ["newton", "primal", "dual"]

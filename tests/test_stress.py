@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import gelcvx as gc
 from gelcvx.moments.function import FunctionMoments
-from gelcvx.outer.criteria import Profile
+from gelcvx.outer.criteria.profile import Profile
 from gelcvx.proofs.branching import Tree
 from tests.samples import iv_sample
 

@@ -13,14 +13,16 @@ from flint import fmpq
 from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array, as_matrix, column_names, named_matrix, require_finite
-from gelcvx.checker.constraints import Claim, Refusal, require
 from gelcvx.checker.enclosure import check_enclosure_claim, describe_enclosure_claim
 from gelcvx.checker.hull import check_hull_claim, describe_hull_claim
+from gelcvx.checker.reading import Claim, Refusal, require
 from gelcvx.checker.region import check_region_claim, describe_region_claim
 from gelcvx.display import Report
 from gelcvx.files import PathLike, atomic_write
 
-FORMAT, VERSION = "gelcvx certificate", 1
+FORMAT = "gelcvx certificate"
+#: Version 2 adds the "problem" of a claim. A claim without one is still written as version 1.
+VERSIONS = (1, 2)
 _KINDS: dict[str, tuple[Callable[[Claim, Array], bool], Callable[..., list[str]]]] = {
     "hull": (check_hull_claim, describe_hull_claim),
     "enclosure": (check_enclosure_claim, describe_enclosure_claim),
@@ -66,7 +68,8 @@ class SavedCertificate(Report):
     def of(
         cls, kind: str, claim: Claim, U: Array, names: Sequence[str], notes: Claim | None = None
     ) -> "SavedCertificate":
-        content = {"format": FORMAT, "version": VERSION, "kind": kind, "columns": list(names)}
+        version = 2 if "problem" in claim else 1
+        content = {"format": FORMAT, "version": version, "kind": kind, "columns": list(names)}
         content |= {"data_sha256": data_hash(U), "notes": notes or {}, "claim": claim}
         return cls(content | {"digest": digest(content)})
 
@@ -93,7 +96,7 @@ class SavedCertificate(Report):
 
     def verify(self, U: ArrayLike, names: Sequence[str] | None = None) -> Verdict:
         """Recheck the claim against the data. See `verify_file`."""
-        matrix = as_matrix(U, "U")
+        matrix = as_matrix(U.toarray() if hasattr(U, "toarray") else U, "U")
         labels = column_names(U, matrix.shape[1], "U") if names is None else tuple(map(str, names))
         if isinstance(names, str) or len(labels) != matrix.shape[1]:
             raise ValueError(f"names must list the {matrix.shape[1]} columns of U, not {names!r}")
@@ -161,8 +164,8 @@ def load_certificate(path: PathLike) -> SavedCertificate:
         raise ValueError(f"{path} is not a {FORMAT}: it is not JSON ({error})") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f'{path} is not a {FORMAT}: it lacks "format": "{FORMAT}"')
-    if (version := content.get("version")) != VERSION:
-        raise ValueError(f"{path} has format version {version!r}; this gelcvx reads {VERSION}")
+    if (version := content.get("version")) not in VERSIONS:
+        raise ValueError(f"{path} has format version {version!r}; this gelcvx reads 1 and 2")
     types = {"kind": str, "columns": list, "data_sha256": str, "claim": dict, "digest": str}
     for key, expected in types.items():
         if not isinstance(content.get(key), expected):

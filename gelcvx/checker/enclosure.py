@@ -1,7 +1,11 @@
-"""Check an enclosure of Q = min Σ c_i F(ω_i), over the weights that meet the constraints.
+"""Check an enclosure of Q = min Σ d_i F(ω_i) + h(s), over the weights that meet the constraints.
 
-With G = F*, Fenchel–Young gives λ't − Σ c_i G(λ'X_i) ≤ Q for any λ, and Q ≤ Σ c_i F(ω_i) for any
-feasible ω. A file names γ, or holds one of G and F, so it cannot pair a G with a wrong F.
+With G = F*, Fenchel–Young gives F(ω_i) ≥ a_i ω_i − G(a_i) for any a_i. So for any λ,
+
+    Q ≥ (the least λ's + h(s)) − Σ d_i [G(a_i) + the greatest (λ'X_i − a_i)·ω_i within the bounds].
+
+A row with no bounds must have a_i = λ'X_i. And Q is at most the objective at any feasible ω. A file
+names γ, or holds one of G and F, so it cannot pair a G with a wrong F.
 """
 
 from collections.abc import Sequence
@@ -11,17 +15,10 @@ from flint import arb, fmpq
 
 from gelcvx.arrays import Array
 from gelcvx.checker import functions
-from gelcvx.checker.constraints import (
-    Claim,
-    ClaimedConstraints,
-    describe_constraints,
-    describe_dropped,
-    interval,
-    numbers,
-    require,
-)
+from gelcvx.checker.constraints import ClaimedProblem, describe_constraints, describe_dropped
 from gelcvx.checker.hull import check_hull_claim
 from gelcvx.checker.precision import precision
+from gelcvx.checker.reading import Claim, interval, numbers, require
 
 MAX_PRECISION = 2**17
 
@@ -31,22 +28,39 @@ def check_enclosure_claim(claim: Claim, U: Array) -> bool:
 
     Returns whether it also does so with the redundant columns put back.
     """
-    system = ClaimedConstraints(claim, U)
+    problem = ClaimedProblem(claim, U)
     if claim["lower"] == "inf":
-        return _check_infinite(claim, U)
+        return _check_infinite(claim, problem, U)
     omega = numbers(claim["raw_weights"], len(U), "weights")
-    complete = system.require_met(omega)
+    cost, complete = problem.require_met(omega)
+    points, at_the_bounds = _tangent_points(claim, problem)
     require(2 <= claim["precision"] <= MAX_PRECISION, f"the precision must be 2 to {MAX_PRECISION}")
     with precision(claim["precision"]):
         G, F = (
-            sum((c * x for c, x in zip(system.counts, side, strict=True)), arb(0))
-            for side in _sides(claim["divergence"], system.v, omega)
+            sum((d * x for d, x in zip(problem.base, side, strict=True)), arb(0))
+            for side in _sides(claim["divergence"], points, omega)
         )
-        lower = G.is_finite() and system.lam_target - G >= arb(fmpq(claim["lower"]))
-        require(lower, "λ does not give the lower bound")
-        upper = claim["upper"] == "inf" or (F.is_finite() and arb(fmpq(claim["upper"])) >= F)
+        dual = problem.reward() - G - at_the_bounds
+        require(
+            dual.is_finite() and dual >= arb(fmpq(claim["lower"])),
+            "λ does not give the lower bound",
+        )
+        upper = claim["upper"] == "inf" or (F.is_finite() and arb(fmpq(claim["upper"])) >= F + cost)
         require(upper, "the weights do not give the upper bound")
     return complete
+
+
+def _tangent_points(claim: Claim, problem: ClaimedProblem) -> tuple[list[fmpq], fmpq]:
+    """The a_i, and the greatest Σ d_i (λ'X_i − a_i)·ω_i within the bounds."""
+    if claim.get("tangent_points") is None:
+        return problem.v, fmpq(0)
+    points, total = numbers(claim["tangent_points"], len(problem.v), "tangent points"), fmpq(0)
+    for i, (v, a) in enumerate(zip(problem.v, points, strict=True)):
+        if v != a:
+            bound = problem.upper[i] if v > a else problem.lower[i]
+            require(bound is not None, f"row {i} has no bound on that side")
+            total += problem.base[i] * (v - a) * bound
+    return points, total
 
 
 def _sides(divergence: Claim, v: list[fmpq], omega: list[fmpq]) -> tuple[list[arb], list[arb]]:
@@ -64,7 +78,7 @@ def _sides(divergence: Claim, v: list[fmpq], omega: list[fmpq]) -> tuple[list[ar
     return (stated, derived) if divergence["side"] == "G" else (derived, stated)
 
 
-def _check_infinite(claim: Claim, U: Array) -> bool:
+def _check_infinite(claim: Claim, problem: ClaimedProblem, U: Array) -> bool:
     """Q is infinite if no weights are feasible, or if some must be 0 and F(0) is infinite."""
     gamma, hull = fmpq(claim["divergence"]["gamma"]), claim["hull"]
     check_hull_claim(hull, U)
@@ -72,7 +86,8 @@ def _check_infinite(claim: Claim, U: Array) -> bool:
     require(domain == (None if gamma == 1 else 0, None), "the weight domain is not that of F")
     require(claim["normalize"] or not hull["normalize"], "the hull has an extra constraint")
     require(hull["redundant"] == claim["redundant"], "the hull drops other columns")
-    none_feasible = hull["position"] == "outside" and claim["normalize"]
+    require(hull.get("problem") == claim.get("problem"), "the hull is of another problem")
+    none_feasible = hull["position"] == "outside" and not problem.allows_zero()
     require(none_feasible or (hull["position"] != "interior" and gamma <= -1), "Q may be finite")
     require(claim["upper"] == "inf", "the upper bound must be infinite too")
     return True
@@ -90,10 +105,12 @@ def _decimal(text: str, direction: int) -> str:
 def describe_enclosure_claim(claim: Claim, names: Sequence[str], complete: bool) -> list[str]:
     """What the claim says, in words. The divergence is described by its content, not its label."""
     bounds = f"{_decimal(claim['lower'], -1)} ≤ Q ≤ {_decimal(claim['upper'], 1)}"
-    c = "" if claim["frequency_weights"] is None else "c_i "
+    objective = "Σ F(ω_i)" if claim["frequency_weights"] is None else "Σ c_i F(ω_i)"
+    if "problem" in claim:
+        objective = "Σ d_i F(ω_i) + h(s)"
     lines = [
         "Q = inf" if claim["lower"] == "inf" else bounds,
-        f"Q is the least Σ {c}F(ω_i) with {describe_constraints(claim)}.",
+        f"Q is the least {objective} with {describe_constraints(claim, names)}.",
     ]
     divergence = claim["divergence"]
     if "gamma" in divergence:

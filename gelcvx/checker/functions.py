@@ -5,7 +5,7 @@ from typing import Any
 
 from flint import arb, fmpq
 
-from gelcvx.checker.constraints import End, inside, require
+from gelcvx.checker.reading import End, inside, require
 
 Function = Callable[[list[arb]], list[arb]]
 NAN = arb("nan")

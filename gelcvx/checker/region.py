@@ -11,17 +11,8 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 
 from gelcvx.arrays import Array
-from gelcvx.checker.constraints import (
-    Claim,
-    End,
-    describe_dropped,
-    kept_columns,
-    numbers,
-    rational_matrix,
-    require,
-    require_rounding_error,
-    times,
-)
+from gelcvx.checker.constraints import describe_dropped, kept_columns, require_rounding_error
+from gelcvx.checker.reading import Claim, End, numbers, rational_matrix, require, times
 
 Box = Sequence[tuple[End, End]]
 

@@ -16,8 +16,8 @@ from gelcvx.cli.records import duality_record, fit_record, hull_record, optimum_
 from gelcvx.display import assignments, block
 from gelcvx.files import atomic_write
 from gelcvx.inner.duality import DualityReport
-from gelcvx.inner.enclosure import Enclosure
-from gelcvx.inner.hull import HullCertificate
+from gelcvx.inner.enclosure.result import Enclosure
+from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.outer.parameters import position
 
 Options = dict[str, Any]
@@ -102,7 +102,7 @@ def _save(
     if proof is None or path is None:
         return
     data = _data_path(path)
-    U = pd.DataFrame(proof.instance.U, columns=list(proof.instance.names))
+    U = pd.DataFrame(proof.statement.U, columns=list(proof.statement.names))
     with writing(), atomic_write(data) as draft:
         # 17 digits give back every bit, and no reader can take the point for a thousands mark.
         U.to_csv(draft, index=False, float_format="%.16e")

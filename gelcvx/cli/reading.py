@@ -16,7 +16,7 @@ from gelcvx.arrays import Array
 from gelcvx.cli.cells import Notation, Stray, convert
 from gelcvx.cli.console import needs_extra
 from gelcvx.cli.options import FORMATS, ReadingFlags
-from gelcvx.moments.frames import StrayTextError, UnknownColumnError, column
+from gelcvx.frames import StrayTextError, UnknownColumnError, column
 
 Grid = Sequence[Sequence[Any]]
 _TEXT_ONLY, _GRID_ONLY = ("sep", "encoding"), ("skip_rows", "no_header")

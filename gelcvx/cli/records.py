@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gelcvx.inner.duality import DualityReport
-from gelcvx.inner.hull import HullCertificate
+from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.solution import Solution
 from gelcvx.proofs.global_optimum import GlobalCertificate
 from gelcvx.results import Fit
@@ -43,7 +43,7 @@ def duality_record(report: DualityReport) -> Record:
         "primal": _solution_record(report.primal),
         "dual": _solution_record(report.dual),
         "gap": report.gap,
-        "multipliers": dict(zip(report.instance.names, report.dual.multipliers, strict=True)),
+        "multipliers": dict(zip(report.statement.names, report.dual.multipliers, strict=True)),
         "residuals": report.residuals,
         "hypotheses": [asdict(hypothesis) for hypothesis in report.hypotheses],
         "redundant_moments": report.primal.dropped,
@@ -52,7 +52,7 @@ def duality_record(report: DualityReport) -> Record:
 
 
 def hull_record(certificate: HullCertificate) -> Record:
-    names = ("1",) * certificate.instance.normalize + certificate.names
+    names = ("1",) * certificate.statement.normalize + certificate.names
     return {
         "position": certificate.position,
         "solver_status": certificate.solver_status,

@@ -18,7 +18,6 @@ from gelcvx.arrays import Array
 from gelcvx.display import Report
 from gelcvx.moments.base import Local
 from gelcvx.outer.estimation import Estimate
-from gelcvx.outer.estimators import Estimator
 
 SOURCES = ("own", "jacobian", "weighting", "first_step")
 
@@ -73,7 +72,7 @@ def second_order_bias(estimate: Estimate) -> Bias:
     return Bias(
         problem.estimator.name,
         pd.Series(theta, index, name="estimate", copy=True),
-        pd.DataFrame(terms * _shares(problem.estimator) + 0.0, index, SOURCES),
+        pd.DataFrame(terms * problem.estimator.bias_shares() + 0.0, index, SOURCES),
     )
 
 
@@ -93,21 +92,10 @@ def _terms(local: Local, w: Array, axes: Array, first_weighting: Array) -> Array
     return np.column_stack([H @ own - curvature, jacobian, H @ weighting, H @ first_step])
 
 
-def _shares(estimator: Estimator) -> list[float]:
-    """How much of each of two-step GMM's terms the estimator keeps."""
-    if estimator.steps:
-        return [1.0, 1.0, 1.0, float(estimator.steps == 2)]
-    # To this order, ETEL's and ETHD's criteria are those of their outer divergences.
-    divergence = estimator.outer or estimator.divergence
-    if not np.isfinite(divergence.bias_factor):
-        raise ValueError(f"the bias needs G'''(0), which {divergence.name} does not have")
-    return [1.0, 0.0, divergence.bias_factor, 0.0]
-
-
 def _require_expansion(estimate: Estimate) -> None:
     problem = estimate.problem
     constraints = problem.constraints
-    if problem.estimator.steps == 1:
+    if not problem.estimator.is_efficient:
         raise ValueError("the bias terms are for efficient estimators; fit 'GMM' or a divergence")
     if problem.system.sampling.smoothing is not None:
         raise ValueError("the bias terms need independent rows, so not a smoothed time series")

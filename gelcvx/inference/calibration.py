@@ -15,7 +15,7 @@ from gelcvx.inference.references import ChiSquared, Reference, Simulated
 from gelcvx.inference.resampling import Resampler
 from gelcvx.inference.statistics import overidentification
 from gelcvx.inference.tests import improved, restrict
-from gelcvx.inner.solve import solve
+from gelcvx.inner.shorthands import solve
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimation import Estimate

@@ -8,14 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import lapack
 
 from gelcvx.arrays import Array
-from gelcvx.inner.linear_algebra import products
-from gelcvx.inner.scaling import orthonormalizer
 from gelcvx.moments.user import UserFunction
-from gelcvx.outer.criteria import Point, Profile, Quadratic
+from gelcvx.numerics.kernels import products
+from gelcvx.numerics.whitening import orthonormalizer
+from gelcvx.outer.criteria.base import Point
+from gelcvx.outer.criteria.profile import Profile
+from gelcvx.outer.criteria.quadratic import Quadratic
 from gelcvx.outer.diagnosis import SMOOTH_THEM, jumps
 from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimation import Estimate
-from gelcvx.outer.spaces import Chart, ThetaSpace
+from gelcvx.outer.search.spaces import Chart, ThetaSpace
 
 #: In natural units even an irrelevant instrument gives an error of about √n. This much is rounding.
 _UNIDENTIFIED = 1e8
@@ -34,14 +36,17 @@ def classical_root(estimate: Estimate, *, implied: bool = False) -> Array:
     problem, theta = estimate.problem, estimate.theta
     criterion, moments = problem.criterion, problem.moments
     mass = moments.mass
-    shares = mass * (raw_weights(estimate) if implied else 1.0)
+    shares = mass.copy()
+    if implied:
+        assert isinstance(criterion, Profile)
+        shares *= criterion.raw_weights(estimate.minima[0].point)
     shares /= shares.sum()
     steps, local = estimate.steps, moments.at(moments.point(theta))
     A, Omega = (moments.axes @ steps).T @ local.jacobian(shares), local.second_moment(shares)
     spread: NDArray[np.floating]
     try:
         root = np.linalg.cholesky(Omega)
-        if problem.estimator.steps == 1:
+        if not problem.estimator.is_efficient:
             assert isinstance(criterion, Quadratic)
             AW = A @ criterion.weighting
             spread = triangle(np.linalg.solve(AW @ A.T, AW @ root).T).T
@@ -138,10 +143,3 @@ def standard_errors(estimate: Estimate, root: Array) -> Array:
 def triangle(A: ArrayLike) -> Array:
     """R with R'R = A'A."""
     return np.asarray(np.linalg.qr(np.asarray(A, dtype=float), mode="r"))
-
-
-def raw_weights(estimate: Estimate) -> Array:
-    """Equation 6."""
-    point, problem = estimate.minima[0].point, estimate.problem
-    v = point.lam @ problem.moments.at(point.x).UT
-    return problem.estimator.divergence.dual_side.jet(v)[1]

@@ -19,7 +19,7 @@ from gelcvx.inference.references import (
     Unavailable,
     stricter,
 )
-from gelcvx.inner.solve import solve
+from gelcvx.inner.shorthands import solve
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.small_groups import SmallGroup, small_groups
 from gelcvx.outer.estimation import Estimate
@@ -50,7 +50,7 @@ class Design:
         """What `kind` stands for here, and a square root of that covariance."""
         if kind not in KINDS and kind != self.corrected:
             raise ValueError(f"covariance must be one of {', '.join(KINDS)}, not {kind!r}")
-        if kind in ("implied", "robust") and self.estimator.steps:
+        if kind in ("implied", "robust") and not self.estimator.reweights:
             raise ValueError(f"covariance={kind!r} is for GEL, not for {self.estimator.name}")
         if self.system.iv is None:
             require_continuous(self.estimate, self.classical)
@@ -71,7 +71,7 @@ class Design:
     @cached_property
     def sandwich(self) -> Array | None:
         """None for GMM, and where the first-order conditions fail: on a bound or on a kink."""
-        if self.estimator.steps or self.estimate.on_bounds:
+        if not self.estimator.reweights or self.estimate.on_bounds:
             return None
         # With as many moments as parameters λ is 0, and the two matrices are one.
         return sandwich_root(self.estimate) if self.estimate.df else self.classical
@@ -95,7 +95,7 @@ class Design:
 
     def ratio(self, contrasts: Array) -> Reference:
         """For the rise in T under the hypothesis."""
-        if self.estimator.steps:
+        if not self.estimator.reweights:
             return self._allowing_for_small_groups(self._ratio_of_gmm(contrasts), contrasts, 2)
         usual = self._allowing_for_small_groups(self._ratio(contrasts), contrasts, HANDFUL)
         return self._under_a_null(usual, self.estimate.statistic)
@@ -201,7 +201,9 @@ class Design:
     def _ceiling(self, kind: str) -> float:
         """The largest value that any data could give: that of a moment which is constant."""
         moments, strength = self.system.unadjusted, self.system.adjustment
-        divergence = self.estimator.outer or self.estimator.divergence
+        divergence = self.estimator.measure
+        if self.estimator.options and kind != "J":  # with Σ ω = n, no weights meet such a moment
+            return np.inf
         if kind == "LM" and not divergence.allows_negative_weights:
             return np.inf
         n, member = moments.mass.sum(), divergence if kind == "LR" else "CUE"

@@ -29,8 +29,8 @@ from gelcvx.inference.sign_flips import (
 from gelcvx.inference.statistics import overidentification
 from gelcvx.moments.base import Local
 from gelcvx.moments.mixed import Mixed
+from gelcvx.numerics.rank import null_space
 from gelcvx.outer.estimation import SLACK, Estimate
-from gelcvx.outer.spaces import null_space
 
 #: A null this many standard errors from θ̂ is just about rejected.
 _EDGE = 2.0
@@ -91,7 +91,7 @@ class Clustered(Design):
         return self.corrected, self.classical @ self._root
 
     def _wald(self, contrasts: Array) -> Reference:
-        df = self.count - 1 - (0 if self.estimator.steps == 1 else self.estimate.df)
+        df = self.count - 1 - (self.estimate.df if self.estimator.is_efficient else 0)
         if df - len(contrasts) + 1 < 1:
             return self._too_few()
         usual = ScaledF.hotelling(len(contrasts), df)
@@ -173,7 +173,7 @@ class Clustered(Design):
         step, so they run a little above their draws. GEL's own T does not.
         """
         statistic = overidentification(self.estimate, kind)
-        if not self.estimator.steps and abs(statistic - self.estimate.statistic) <= SLACK:
+        if self.estimator.reweights and abs(statistic - self.estimate.statistic) <= SLACK:
             return 1.0
         no_flip = self._flips(np.ones((1, len(self._rows))))
         counterpart = no_flip.statistics(self._overidentifying)[kind][0]
@@ -285,7 +285,7 @@ class Smoothed(Clustered):
     def _inflation(self) -> Array:
         """Overlapping rows cannot be left out, so this is the factor that suits normal blocks."""
         G, free = self.count, self.classical.shape[1]
-        if self.estimator.steps == 1:
+        if not self.estimator.is_efficient:
             factor = G / max(G - free, 1)
         else:
             J = min(overidentification(self.estimate, "J"), G - 1)

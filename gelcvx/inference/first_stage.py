@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import times
 from gelcvx.moments.system import System
+from gelcvx.numerics.whitening import find_basis
 
 
 def first_stage(system: System) -> pd.DataFrame:

@@ -18,7 +18,7 @@ import numpy as np
 from gelcvx.arrays import Array, Index
 from gelcvx.inference.covariance import triangle
 from gelcvx.inference.sign_flips import unmoved
-from gelcvx.outer.criteria import Quadratic
+from gelcvx.outer.criteria.quadratic import Quadratic
 from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimation import Estimate
 
@@ -48,7 +48,7 @@ class Jackknife:
         local, axes = moments.at(moments.point(estimate.theta)), moments.axes @ classical
         U, A = local.UT.T, axes.T @ local.jacobian(moments.mass)
         G, free = len(U), len(A)
-        if problem.estimator.steps == 1:  # 2SLS does not weight by Ω
+        if not problem.estimator.is_efficient:  # 2SLS does not weight by Ω
             assert isinstance(problem.criterion, Quadratic)
             weighted, leverages = A @ problem.criterion.weighting, np.zeros(G)
         else:

@@ -13,7 +13,7 @@ import numpy as np
 from gelcvx.arrays import Array, Index
 from gelcvx.moments.mixed import Adjusted, Combinations, resampled
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.estimation import Problem
+from gelcvx.outer.estimation import Minimization
 
 #: A combination with less than this share of its sum of squares left has vanished.
 _VANISHED = 1e-13
@@ -33,7 +33,7 @@ class Resampler:
     slopes, steps : How a generic combination of each row's moments changes along each of `steps`.
     """
 
-    problem: Problem
+    problem: Minimization
     theta: Array
     rows: Array
     whitener: Array
@@ -41,7 +41,7 @@ class Resampler:
     steps: Array
 
     @classmethod
-    def of(cls, problem: Problem, theta: Array) -> Resampler:
+    def of(cls, problem: Minimization, theta: Array) -> Resampler:
         moments, steps = problem.system.unadjusted, problem.free_steps(theta)
         local = moments.at(moments.point(theta))
         rows, R = np.linalg.qr(local.UT.T)
@@ -52,7 +52,7 @@ class Resampler:
 
     def posed(
         self, counts: Index, null: Constraints | None
-    ) -> tuple[Problem, Constraints | None] | None:
+    ) -> tuple[Minimization, Constraints | None] | None:
         """The problem and the null on these counts of the rows.
 
         None if the null is about a parameter that the resample has lost.

@@ -167,7 +167,9 @@ class Curve:
         if self.estimate.problem.moments.projective is None:
             doubts += [t for t in ends if abs(self(t) - cutoff) > _JUMP]
         if self.floor_of_a_miss <= cutoff:
-            raise EstimationError(self.estimate.problem.exact_fit.refusal())
+            raise EstimationError(
+                self.estimate.problem.exact_fit.refusal(self.estimate.problem.estimator.name)
+            )
         edges = [lower] * first + ends + [upper] * last
         intervals: list[tuple[float, float]] = []
         for low, high in zip(edges[::2], edges[1::2], strict=True):

@@ -16,8 +16,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gelcvx.arrays import Array
-from gelcvx.inner.newton import ascend_for_each_sign
-from gelcvx.outer.estimators import Estimator
+from gelcvx.inner.methods.newton import ascend_for_each_sign
+from gelcvx.outer.estimation import Estimator
 
 #: The number of draws, which leaves an error of 0.005 in a p-value of 0.05.
 DRAWS = 1999
@@ -71,7 +71,7 @@ class SignFlips:
         J = np.square(totals + extra).sum(axis=1)
         J -= np.vecdot(totals + extra, extra) ** 2 / (1 + np.square(extra).sum(axis=1))
         LM = np.square(lam).sum(axis=1) + np.vecdot(lam, extra) ** 2
-        if self.estimator.outer is not None:
+        if self.estimator.measure is not divergence:
             v = self.signs * (lam @ basis.T)
             v = np.column_stack([v, np.vecdot(lam, extra)]) if strength else v
             values = np.where(np.isfinite(values), self._tilted(v), np.inf)
@@ -80,7 +80,7 @@ class SignFlips:
 
     def _tilted(self, v: Array) -> Array:
         """Σ F(n·π_i) of ETEL's or ETHD's outer divergence, for each draw."""
-        assert self.estimator.outer is not None
         with np.errstate(all="ignore"):
             omega = self.estimator.divergence.g(v)
-            return self.estimator.outer.F(omega / omega.mean(axis=1, keepdims=True)).sum(axis=1)
+            omega /= omega.mean(axis=1, keepdims=True)
+            return self.estimator.measure.F(omega).sum(axis=1)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from gelcvx.outer.estimation import Estimate
-from gelcvx.outer.estimators import Estimator
-from gelcvx.outer.fitting import variance
+from gelcvx.outer.estimation import Estimate, Estimator
+from gelcvx.outer.gmm import variance
 
 
 def kinds_of_statistic(estimator: Estimator) -> tuple[str, ...]:
     """Those that an estimator has, with its own first."""
-    return ("J",) if estimator.steps else ("LR", "LM", "J")
+    return ("LR", "LM", "J") if estimator.reweights else ("J",)
 
 
 def overidentification(estimate: Estimate, kind: str | None = None) -> float:
@@ -18,7 +17,7 @@ def overidentification(estimate: Estimate, kind: str | None = None) -> float:
     kinds = kinds_of_statistic(estimator)
     if kind not in (None, *kinds):
         raise ValueError(f"kind must be one of {kinds} for {estimator.name}, not {kind!r}")
-    if estimator.steps == 1:
+    if not estimator.is_efficient:
         return _second_step(estimate)
     if kind in (None, kinds[0]):
         return estimate.statistic

@@ -9,7 +9,7 @@ from gelcvx.display import block
 from gelcvx.inference.first_stage import first_stage
 from gelcvx.inference.references import Reference
 from gelcvx.inference.tests import TestResult
-from gelcvx.inner.solve import Method
+from gelcvx.inner.methods.ladder import Method
 from gelcvx.outer.estimation import Estimate
 
 #: The usual rule of thumb for the first-stage F of weak instruments.

@@ -16,7 +16,7 @@ from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimation import SLACK, Estimate
 from gelcvx.outer.fitting import persistently
-from gelcvx.outer.spaces import ThetaSpace
+from gelcvx.outer.search.spaces import ThetaSpace
 
 #: A restriction whose slope is this small, in natural units, is one that the fit imposes already.
 _NO_SLOPE = 1e-9

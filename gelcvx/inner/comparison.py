@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, EL, ET, HELLINGER, as_divergences
+from gelcvx.inner.shorthands import solve
 from gelcvx.inner.solution import Status
-from gelcvx.inner.solve import solve
 
 MEMBERS = (EL, ET, HELLINGER, CUE)
 _DISCREPANCIES = {"reverse_kl": EL, "hellinger": HELLINGER, "forward_kl": ET, "pearson": CUE}

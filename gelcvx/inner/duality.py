@@ -4,22 +4,31 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array, product_rounding
 from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.divergences.family import as_divergence
 from gelcvx.divergences.hypotheses import Hypotheses, Hypothesis
-from gelcvx.inner.enclosure import Enclosure, enclose_instance
-from gelcvx.inner.hull import HullCertificate, Position, certify
-from gelcvx.inner.instance import Instance
+from gelcvx.inner.enclosure.result import Enclosure
+from gelcvx.inner.feasibility.certificate import HullCertificate, Position, certify
+from gelcvx.inner.methods.candidate import Candidate
+from gelcvx.inner.methods.ladder import as_method
 from gelcvx.inner.solution import Solution, Status
-from gelcvx.inner.solve import Method, solve_instance
+from gelcvx.inner.solve import as_solution, judged
+from gelcvx.inner.statement import Form, Statement
 
 GAP_TOLERANCE = 1e-6
 #: The weights are accurate only to the square root of the gap.
-TOLERANCES = {"ω = g(λ'U)": 1e-3, "f(ω) = λ'U": 1e-3, "Fenchel–Young": 1e-6, "moments": 1e-6}
+TOLERANCES = {
+    "ω = g(λ'U)": 1e-3,
+    "f(ω) = λ'U": 1e-3,
+    "Fenchel–Young": 1e-6,
+    "moments": 1e-6,
+    "complementary slackness": 1e-6,
+}
+#: Nearer to an end than this, f is steep and magnifies the solver's error in ω. At the end itself,
+#: f(ω) = λ'U is an inequality.
+_CLEAR_OF_THE_ENDS = 1e-3
 #: A solver's error in a weight does not shrink with the weight. So in the size of a moment's terms,
 #: each weight counts as at least this much; otherwise weights that are truly 0 would give 0/0.
 _SMALL_WEIGHT = 1e-2
@@ -33,7 +42,8 @@ class DualityReport(Report):
     ----------
     primal, dual : The two solutions. Neither saw the other, nor a Newton step.
     residuals : The largest relative residual of each conclusion, with ω from the primal and λ
-        from the dual. NaN off the interior.
+        from the dual. NaN off the interior. With bounds, g is clipped to them. Complementary
+        slackness is there if the target is not a point: λ must be the price of the primal's totals.
     hypotheses : Each hypothesis of the theorem, met or not, with the reason.
     enclosure : Proved bounds on Q, if they were asked for. They use neither solution.
     """
@@ -42,7 +52,7 @@ class DualityReport(Report):
     dual: Solution
     residuals: dict[str, float]
     hypotheses: Hypotheses
-    instance: Instance = field(repr=False)
+    statement: Statement = field(repr=False)
     enclosure: Enclosure | None = None
 
     @property
@@ -52,8 +62,9 @@ class DualityReport(Report):
 
     @property
     def relative_gap(self) -> float:
-        """|gap| / max(1, |Q|)."""
-        return abs(self.gap) / max(1.0, min(abs(self.primal.value), abs(self.dual.value)))
+        """|gap| / max(1, |Q|), with the mean base weight in the place of 1."""
+        unit = float(self.statement.rows.base.mean())
+        return abs(self.gap) / max(unit, min(abs(self.primal.value), abs(self.dual.value)))
 
     @property
     def failures(self) -> list[str]:
@@ -69,7 +80,7 @@ class DualityReport(Report):
                 f"the {k} value is outside the enclosure"
                 for k, s in solutions.items()
                 if max(self.enclosure.lower - s.value, s.value - self.enclosure.upper)
-                > GAP_TOLERANCE * max(1.0, abs(s.value))
+                > GAP_TOLERANCE * max(self.statement.rows.base.mean(), abs(s.value))
             ]
         found += [f"{k} fails" for k, x in self.residuals.items() if not x <= TOLERANCES[k]]
         return found + [
@@ -87,7 +98,7 @@ class DualityReport(Report):
     def certificate(self) -> HullCertificate:
         """The exact verdict on feasibility."""
         domain = self.primal.divergence.primal_side.domain
-        return self.primal.certificate or certify(self.instance, domain)
+        return self.primal.certificate or certify(self.statement, domain)
 
     def __str__(self) -> str:
         rows: list[tuple[str, object]] = [
@@ -106,37 +117,34 @@ class DualityReport(Report):
         return f"{block(title, rows)}\n{self.hypotheses}"
 
 
-def check_duality(
-    U: ArrayLike,
-    divergence: Divergence | str = "EL",
-    *,
-    normalize: bool = False,
-    frequency_weights: ArrayLike | None = None,
-    solver: str = "CLARABEL",
-    enclose: bool = False,
+def check_statement(
+    statement: Statement, divergence: Divergence, solver: str, enclosure: Enclosure | None
 ) -> DualityReport:
-    """Solve the primal from F and the dual from G, and compare them as Theorem 1 does.
+    """Solve the primal from F and the dual from G, each with no knowledge of the other."""
+    solutions, candidates = [], []
+    for name in ("primal", "dual"):
+        method = as_method(name, solver)
+        status, candidate, certificate = judged(statement, divergence, method)
+        solutions.append(as_solution(statement, divergence, method, status, candidate, certificate))
+        candidates.append(candidate)
+    primal, dual = solutions
+    residuals = dict.fromkeys(list(TOLERANCES)[:-1], np.nan)
+    if np.isfinite(primal.raw_weights.sum() + dual.multipliers.sum()):
+        residuals = _residuals(statement.form, divergence, *candidates)
+    hypotheses = Hypotheses([*divergence.hypotheses, *_statement_hypotheses(primal, dual)])
+    return DualityReport(primal, dual, residuals, hypotheses, statement, enclosure)
 
-    With `enclose`, the report also holds rigorous bounds on Q, and both values must agree with
-    them. That needs G and F to be a conjugate pair.
-    """
-    divergence = as_divergence(divergence)
-    instance = Instance.of(U, normalize, frequency_weights)
-    enclosure = enclose_instance(instance, divergence) if enclose else None
-    primal = solve_instance(instance, divergence, Method("primal", solver))
-    dual = solve_instance(instance, divergence, Method("dual", solver))
-    hypotheses = Hypotheses([*divergence.hypotheses, *_instance_hypotheses(primal, dual)])
-    residuals = _residuals(instance, primal, dual)
-    return DualityReport(primal, dual, residuals, hypotheses, instance, enclosure)
 
-
-def _instance_hypotheses(primal: Solution, dual: Solution) -> list[Hypothesis]:
+def _statement_hypotheses(primal: Solution, dual: Solution) -> list[Hypothesis]:
     certificate = primal.certificate
-    strict = certificate is None or certificate.position is Position.INTERIOR
+    strict = primal.status is not Status.OUTSIDE_HULL
+    if certificate is not None:
+        strict = certificate.position is Position.INTERIOR
     evidence = "numerical" if certificate is None else "exact"
     reason = "weights strictly inside the domain of F meet the moment constraint"
-    if certificate is not None and not strict:
-        reason = f"the position is {certificate.position}, so no {reason}"
+    if not strict:
+        position = "outside" if certificate is None else certificate.position
+        reason = f"the position is {position}, so no {reason}"
     attained = primal.status is dual.status is Status.OPTIMAL
     found = f"the primal is {primal.status} and the dual is {dual.status}"
     return [
@@ -145,35 +153,36 @@ def _instance_hypotheses(primal: Solution, dual: Solution) -> list[Hypothesis]:
     ]
 
 
-def _products(instance: Instance, dual: Solution, wanted: Array) -> Array:
-    """λ'U_i, moved toward `wanted` by no more than the rounding of λ to floats could move it.
+def _products(form: Form, lam: Array, wanted: Array) -> Array:
+    """λ'X_i, moved toward `wanted` by no more than the rounding of λ to floats could move it.
 
     That is nothing in an ordinary row. In a huge one, the terms cancel and leave no digits.
     """
-    v = instance.U @ dual.multipliers + (dual.mu or 0.0)
-    rounding = product_rounding(instance.U, dual.multipliers)
+    v, rounding = form.X.apply(lam), product_rounding(form.X.values, lam)
     return np.clip(np.where(np.isnan(wanted), v, wanted), v - rounding, v + rounding)
 
 
-def _residuals(instance: Instance, primal: Solution, dual: Solution) -> dict[str, float]:
-    divergence, omega, counts = primal.divergence, primal.raw_weights, instance.counts
-    if not np.isfinite(omega.sum() + dual.multipliers.sum()):
-        return dict.fromkeys(TOLERANCES, np.nan)
-    with np.errstate(all="ignore"):
-        F, f, f_slope = divergence.primal_side.jet(omega)
-        v = _products(instance, dual, f)
-        G, g, _ = divergence.dual_side.jet(v)
-        low, high = divergence.weight_domain
-        # f is steep near an end of its domain, where it magnifies the solver's error in ω, and
-        # at the end itself the equation is an inequality.
-        inside = np.minimum(omega - low, high - omega) > 1e-3
-        slope_error = np.abs(f - v) / (1 + np.abs(v)) / np.maximum(f_slope, 1)
-        mass = counts * omega
-        sizes = np.abs(instance.X.T) @ (counts * np.maximum(np.abs(omega), _SMALL_WEIGHT))
-        found = (
-            np.abs(omega - g) / (1 + np.abs(omega)),
-            slope_error[inside],
-            np.abs(F + G - omega * v) / max(1.0, abs(dual.value)),
-            np.abs(instance.X.T @ mass - instance.target) / np.maximum(sizes, 1e-300),
-        )
-    return {name: float(x.max(initial=0)) for name, x in zip(TOLERANCES, found, strict=True)}
+@np.errstate(all="ignore")
+def _residuals(
+    form: Form, divergence: Divergence, primal: Candidate, dual: Candidate
+) -> dict[str, float]:
+    """How far the primal's ω and s, and the dual's λ, are from each conclusion."""
+    rows, omega, s = form.rows, primal.omega, primal.totals
+    F, f, f_slope = divergence.primal_side.jet(omega)
+    v = _products(form, dual.lam, f)
+    G, g, _ = rows.jet(divergence.dual_side, rows.knots(divergence.dual_side.conjugate), v)
+    low, high = rows.ends(divergence.primal_side.domain)
+    clear = np.minimum(omega - low, high - omega) > _CLEAR_OF_THE_ENDS
+    unit = float(rows.base.mean())
+    size = max(unit, abs(dual.value))
+    terms = form.X.magnitudes(rows.base * np.maximum(np.abs(omega), _SMALL_WEIGHT))
+    found = [
+        np.abs(omega - g) / (1 + np.abs(omega)),
+        (np.abs(f - v) / (1 + np.abs(v)) / np.maximum(f_slope, 1))[clear],
+        np.abs(F + G - omega * v) * rows.base / size,
+        np.abs(form.X.adjoint(rows.base * omega) - s) / np.where(terms > 0, terms, unit),
+    ]
+    if form.totals.rest is not None:
+        # The primal's totals must be where λ's + h(s) is least: slack only where λ is 0.
+        found.append(np.abs([dual.lam @ s + form.totals.nearest(s, s)[1] - dual.reward]) / size)
+    return {name: float(x.max(initial=0)) for name, x in zip(TOLERANCES, found, strict=False)}

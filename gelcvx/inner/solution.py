@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from gelcvx.arrays import Array
-from gelcvx.display import Report, block
+from gelcvx.display import Report, abridged, block
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.inner.hull import HullCertificate
+from gelcvx.inner.feasibility.certificate import HullCertificate
+from gelcvx.inner.statement import Statement
+
+#: A total's target binds if its multiplier moves a typical λ'X_i by more than this.
+_BINDS = 1e-6
+#: Signed weights have rounding errors of about this size each, however small their sum.
+_WEIGHT_ROUNDING = 1e-13
 
 
 class Status(StrEnum):
@@ -37,7 +45,25 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+class Columns(NamedTuple):
+    """The columns' names and totals, whether each one's target binds, and those left out."""
+
+    names: tuple[str, ...]
+    totals: Array
+    binds: Any
+    dropped: tuple[str, ...]
+
+    @classmethod
+    def of(cls, statement: Statement, omega: Array, lam: Array) -> Columns:
+        matrix, base = statement.matrix, statement.rows.base
+        binds = statement.is_fixed & ~np.isin(statement.names, statement.dropped)
+        with np.errstate(all="ignore"):
+            if not statement.is_fixed.all():
+                binds |= np.abs(lam) * matrix.scales(base) > _BINDS
+            return cls(statement.names, matrix.adjoint(base * omega), binds, statement.dropped)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Solution(Report):
     """The inner problem's answer at one θ.
 
@@ -45,10 +71,10 @@ class Solution(Report):
     ----------
     value : Q. Off the interior it is the true value: inf, or the finite limit.
     multipliers : λ, of shape (m,), with 0 for a dropped moment. NaN off the interior.
-    raw_weights : The optimal ω, of shape (n,), which is g(μ + λ'U_i). NaN where Q is infinite.
+    raw_weights : The optimal ω, of shape (n,). It is g(μ + λ'U_i) of Equation 6, clipped to any
+        bounds. NaN where Q is infinite.
     mu : The multiplier μ of Σ ω = n if the constrained pair was solved, else None.
-    dropped : The names of redundant moments.
-    certificate : The exact verdict on the hull, if one was needed.
+    certificate : The exact verdict on feasibility, if one was needed.
     """
 
     status: Status
@@ -58,24 +84,46 @@ class Solution(Report):
     solver_status: str
     divergence: Divergence
     method: str
-    frequency_weights: Array
+    base_weights: Array  # NONE for ones
+    columns: Any  # `Columns`; or just their labels or None, if every total is fixed at 0
     mu: float | None = None
-    dropped: tuple[str, ...] = ()
     certificate: HullCertificate | None = None
 
     @property
+    def _columns(self) -> Columns:
+        if isinstance(self.columns, Columns):
+            return self.columns
+        m = len(self.multipliers)
+        labels = [f"U{j}" for j in range(m)] if self.columns is None else self.columns
+        return Columns(tuple(map(str, labels)), np.zeros(m), np.ones(m, dtype=bool), ())
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """The names of redundant moments."""
+        return self._columns.dropped
+
+    @property
+    def prices(self) -> pd.DataFrame:
+        """For each column: its total, its multiplier, and whether its target binds.
+
+        The multiplier is the price of the constraint: the rate at which Q rises with the target.
+        """
+        names, totals, binds, _ = self._columns
+        table = {"total": totals, "multiplier": self.multipliers, "binds": binds}
+        return pd.DataFrame(table, pd.Index(names), copy=True)
+
+    @property
     def counts(self) -> Array:
-        """How many observations each row stands for."""
-        given = self.frequency_weights
-        return np.ones(len(self.raw_weights)) if not len(given) else given
+        """The base weights: how many observations each row stands for."""
+        return self.base_weights if len(self.base_weights) else np.ones(len(self.raw_weights))
 
     @property
     def probabilities(self) -> Array:
-        """ω_i / Σ ω_j, times the row's frequency weight. NaN if the weights sum to 0."""
+        """d_i ω_i / Σ d_j ω_j, which is Equation 7. NaN if the weights sum to 0."""
         mass = self.counts * self.raw_weights
-        total = mass.sum()
-        # Signed weights have rounding errors of a fixed size, however small their sum.
-        noise = 1e-13 * self.counts.sum() if self.divergence.allows_negative_weights else 0.0
+        total, noise = mass.sum(), 0.0
+        if self.divergence.allows_negative_weights:
+            noise = _WEIGHT_ROUNDING * self.counts.sum()
         return mass / (total if abs(total) > noise else np.nan)
 
     @property
@@ -98,6 +146,10 @@ class Solution(Report):
             rows.append((label, f"{omega.min():.6g} to {omega.max():.6g}, sum {total:.8g}"))
         else:
             rows.append(("meaning", self.status.advice))
+        names, _, binds, dropped = self._columns
+        if self.status is Status.OPTIMAL and binds.sum() + len(dropped) < len(names):
+            binding = [name for name, bound in zip(names, binds, strict=True) if bound]
+            rows.append(("targets that bind", abridged(binding, 12) or "none"))
         if self.dropped:
             rows.append(("redundant moments", ", ".join(self.dropped)))
         return block(f"{self.divergence.name} by {self.method}", rows)

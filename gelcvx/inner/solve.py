@@ -1,185 +1,157 @@
-"""Solve the inner problem by any method, and give it the status that the evidence supports."""
+"""Solve a problem by any method, and give it the status that the evidence supports."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from gelcvx.arrays import NONE, Array, as_counts, as_floats, as_matrix, column_names, row_labels
+from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.divergences.family import as_divergence
-from gelcvx.inner.attempt import Attempt
-from gelcvx.inner.conic import solve_program
-from gelcvx.inner.hull import HullCertificate, Position, certify
-from gelcvx.inner.instance import HULL, Instance
-from gelcvx.inner.linear_algebra import transposed
-from gelcvx.inner.newton import CONVERGED, SEPARATED, ascend
-from gelcvx.inner.rebased import as_attempt, solve_rebased, whiten
-from gelcvx.inner.solution import Solution, Status
-from gelcvx.inner.solvers import solver_name
-
-METHODS = ("newton", "primal", "dual")
+from gelcvx.inner.feasibility.certificate import HullCertificate, Position, can_certify, certify
+from gelcvx.inner.methods.candidate import Candidate
+from gelcvx.inner.methods.ladder import NEWTON, Method, first_accurate
+from gelcvx.inner.methods.newton import ascend
+from gelcvx.inner.solution import Columns, Solution, Status
+from gelcvx.inner.statement import Statement
+from gelcvx.numerics.kernels import transposed
 
 
-@dataclass(frozen=True)
-class Method:
-    """One way to solve the inner problem."""
+def solve_directly(
+    U: Array, divergence: Divergence, counts: Array, start: Array, labels: Any
+) -> Solution | None:
+    """Theorem 1's problem by the compiled loop alone; None unless that converges.
 
-    name: str = "newton"
-    solver: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.name not in METHODS:
-            raise ValueError(f"method must be 'newton', 'primal' or 'dual', not {self.name!r}")
-        if self.name == "newton" and self.solver is not None:
-            raise ValueError("solver applies to method='primal' and 'dual', not to 'newton'")
-        if self.solver is not None:
-            solver_name(self.solver)
-
-    def sides(self, divergence: Divergence) -> tuple[Convex, Convex]:
-        """(G, F) as this method sees them: the side that it uses, and that side's conjugate."""
-        if self.name == "primal":
-            return divergence.primal_side.conjugate, divergence.primal_side
-        return divergence.dual_side, divergence.dual_side.conjugate
-
-    def attempts(
-        self, X: Array, divergence: Divergence, counts: Array, target: Array
-    ) -> Iterator[Attempt]:
-        """Ever more careful attempts; the caller stops when it has seen enough."""
-        G, F = self.sides(divergence)
-        if not X.any():
-            level, omega, _ = G.jet(np.zeros(len(X)))
-            lam = np.zeros(X.shape[1])
-            yield Attempt(0.0 - counts @ level, lam, omega, "not needed", True, True)
-            return
-        white = whiten(X)
-        Y, goal = white.Y, white.T.T @ target
-        if self.name == "newton":
-            ascent = ascend(transposed(Y), G, counts=counts, target=goal)
-            yield white.restore(as_attempt(ascent, ascent.lam), F, counts)
-            yield from solve_rebased(X, white.basis, G, counts, target)
-        else:
-            side, solver = F if self.name == "primal" else G, self.solver or "CLARABEL"
-            for attempt in solve_program(self.name, Y, side, counts, goal, solver):
-                yield white.restore(attempt, F, counts)
-
-
-def solve(
-    U: ArrayLike,
-    divergence: Divergence | str = "EL",
-    *,
-    method: str = "newton",
-    normalize: bool = False,
-    frequency_weights: ArrayLike | None = None,
-    start: ArrayLike | None = None,
-    solver: str | None = None,
-) -> Solution:
-    """Solve min Σ F(ω_i) subject to Σ ω_i U_i = 0, or its dual max −Σ G(λ'U_i).
-
-    Parameters
-    ----------
-    U : The moments, of shape (n, m), or (n,) when m = 1.
-    method : "newton" for the fast path, or "primal" or "dual" for a CVXPY program.
-    normalize : Solve the constrained pair, whose primal adds Σ ω_i = n.
-    frequency_weights : How many times each row occurs.
-    start : A warm start for λ, for Newton's method on the unconstrained pair.
-    solver : The CVXPY solver for the two programs; Clarabel by default.
-
-    Infeasibility is a status of the result, not an exception.
+    Convergence shows U to be finite and of full rank, so nothing else need read it.
     """
-    divergence = as_divergence(divergence)
-    hint = None
-    if method == "newton" and solver is None and not normalize:
-        # Convergence shows U to be finite and of full rank, so nothing else need read it.
-        matrix = as_matrix(U, "U")
-        counts = as_counts(frequency_weights, len(matrix), U)
-        lam = NONE if start is None else _as_start(start, U, matrix.shape[1])
-        outcome, value, lam, omega, _, _ = ascend(
-            transposed(matrix), divergence.dual_side, lam, counts=counts
-        )
-        if outcome == CONVERGED:
-            return Solution(
-                Status.OPTIMAL, value, lam, omega, "converged", divergence, method, counts
-            )
-        hint = lam if outcome == SEPARATED else None
-    elif start is not None:
-        raise ValueError("start applies only to method='newton' with normalize=False")
-    instance = Instance.of(U, normalize, frequency_weights)
-    return solve_instance(instance, divergence, Method(method, solver), hint)
+    found = ascend(transposed(U), divergence.dual_side, start, counts=counts)
+    if not found.converged:
+        return None
+    return Solution(
+        status=Status.OPTIMAL,
+        value=found.value,
+        multipliers=found.lam,
+        raw_weights=found.omega,
+        solver_status="converged",
+        divergence=divergence,
+        method="newton",
+        base_weights=counts,
+        columns=labels,
+    )
 
 
-def _as_start(start: Any, U: ArrayLike, m: int) -> Array:
-    if (index := row_labels(start)) is not None and index.dtype.kind != "i":
-        names, by_name = column_names(U, m, "U"), {str(key): x for key, x in start.items()}
-        if sorted(map(str, index)) != sorted(names):
-            raise ValueError(f"start has labels, so they must be the moments: {', '.join(names)}")
-        start = [by_name[name] for name in names]
-    lam = np.atleast_1d(as_floats(start, "start"))
-    if lam.shape != (m,) or not np.isfinite(lam).all():
-        raise ValueError(f"start must be {m} finite numbers, one for each moment")
-    return lam
+def solve_statement(statement: Statement, divergence: Divergence, method: Method) -> Solution:
+    """Solve with every safeguard."""
+    return as_solution(statement, divergence, method, *judged(statement, divergence, method))
 
 
-def solve_instance(
-    instance: Instance, divergence: Divergence, method: Method, hint: Array | None = None
-) -> Solution:
-    """Solve with every safeguard. `hint` is a λ from Newton's method that seems to separate."""
-    X, counts, target = instance.X, instance.counts, instance.target
-    attempts = method.attempts(X, divergence, counts, target)
-    if hint is None or len(hint) != X.shape[1]:
-        attempt = next(attempts)
-    else:
-        attempt = Attempt(np.nan, hint, counts * np.nan, "separated", False, False)
-    domain = method.sides(divergence)[1].domain
-    certificate = None if attempt.interior else certify(instance, domain, attempt.lam)
+def judged(
+    statement: Statement, divergence: Divergence, method: Method
+) -> tuple[Status, Candidate, HullCertificate | None]:
+    """The status, the candidate with the true value, and the exact verdict if one was needed."""
+    candidates, F = method.candidates(statement.form, divergence), method.sides(divergence)[1]
+    candidate, certificate = next(candidates), None
+    if not candidate.interior:
+        if not can_certify(statement):
+            return _judged_in_floats(statement, divergence, first_accurate(candidate, candidates))
+        certificate = certify(statement, F.domain, candidate.lam)
     if certificate is None or certificate.position is Position.INTERIOR:
-        attempt, status = _first_accurate(attempt, attempts), Status.OPTIMAL
+        candidate, status = first_accurate(candidate, candidates), Status.OPTIMAL
     else:
-        limit = _limit(instance, certificate, divergence, method)
-        attempt = replace(limit, solver_status=attempt.solver_status)
+        limit = _off_the_interior(statement, certificate, divergence, method)
+        candidate = replace(limit, solver_status=candidate.solver_status)
         on_boundary = certificate.position is Position.BOUNDARY
         status = Status.ON_BOUNDARY if on_boundary else Status.OUTSIDE_HULL
-    if not attempt.accurate:
-        status = Status.FAILED if np.isnan(attempt.omega).any() else Status.INACCURATE
-    unused = np.nan if np.isnan(attempt.lam).any() else 0.0
-    lam = np.full(instance.normalize + len(instance.names), unused)
-    lam[instance.columns] = attempt.lam
-    return Solution(
-        status, float(attempt.value), lam[instance.normalize :], attempt.omega,
-        attempt.solver_status, divergence, method.name, counts,
-        float(lam[0]) if instance.normalize else None, instance.dropped, certificate,
-    )  # fmt: skip
+    return (status if candidate.accurate else _unconfirmed(candidate)), candidate, certificate
 
 
-def _first_accurate(attempt: Attempt, others: Iterator[Attempt]) -> Attempt:
-    while not attempt.accurate and (other := next(others, None)) is not None:
-        if np.isfinite(other.value) or not np.isfinite(attempt.value):
-            attempt = other
-    return attempt
+def _unconfirmed(candidate: Candidate) -> Status:
+    return Status.FAILED if np.isnan(candidate.omega).any() else Status.INACCURATE
 
 
-def _limit(
-    instance: Instance, certificate: HullCertificate, divergence: Divergence, method: Method
-) -> Attempt:
-    """The true value off the interior: F at the pinned weights, plus the face's own problem."""
-    X, counts, target = instance.X, instance.counts, instance.target
-    F, face = method.sides(divergence)[1], list(certificate.face)
-    infinite = Attempt(np.inf, target * np.nan, counts * np.nan, "", True, False)
-    if certificate.position is Position.BOUNDARY:
-        high = np.array([F.domain != HULL and w == F.domain[1] for w in certificate.raw_weights])
-    elif F.domain[0] == 0 and not instance.normalize:
-        high = np.zeros(len(X), dtype=bool)  # ω = 0 always meets the moment constraint
-    else:
+def _judged_in_floats(
+    statement: Statement, divergence: Divergence, candidate: Candidate
+) -> tuple[Status, Candidate, HullCertificate | None]:
+    """With no exact verdict to be had, a λ that separates by a clear margin is the evidence."""
+    if candidate.is_optimal:
+        return Status.OPTIMAL, candidate, None
+    newton = candidate if candidate.separates else NEWTON.best(statement.form, divergence)
+    if newton.separates:
+        outside = _outside(statement, divergence.primal_side)
+        return Status.OUTSIDE_HULL, replace(outside, solver_status=candidate.solver_status), None
+    if candidate.accurate and newton.interior:
+        return Status.OPTIMAL, candidate, None
+    return _unconfirmed(candidate), candidate, None
+
+
+def _off_the_interior(
+    statement: Statement, certificate: HullCertificate, divergence: Divergence, method: Method
+) -> Candidate:
+    """The true value: F at the weights that are pinned, plus the problem of the other rows."""
+    form, F = statement.form, method.sides(divergence)[1]
+    if certificate.position is Position.OUTSIDE:
+        return _outside(statement, F)
+    infinite = _infinite(statement)
+    omega, costs = _pinned(certificate, F, form.X.shape[0])
+    if not np.isfinite(value := float(form.rows.base @ costs)):
         return infinite
+    if not (face := list(certificate.face)):
+        totals = form.X.adjoint(form.rows.base * omega)
+        return replace(infinite, value=value, omega=omega, totals=totals)
+    on_face = method.best(form.on_rows(face, omega), divergence)
+    omega[face] = on_face.omega
+    return replace(on_face, value=value + on_face.value, omega=omega)
+
+
+def _outside(statement: Statement, F: Convex) -> Candidate:
+    """No weights meet the constraints, unless it be ω = 0, which costs F(0) in every row."""
+    infinite, (n, m) = _infinite(statement), statement.form.X.shape
+    if not (statement.admits_zero(F.domain) and F.end_values[0] < np.inf):
+        return infinite
+    value = statement.total_weight * F.end_values[0]
+    return replace(infinite, value=value, omega=np.zeros(n), totals=np.zeros(m))
+
+
+def _infinite(statement: Statement) -> Candidate:
+    return replace(Candidate.nothing(statement.form, ""), value=np.inf, accurate=True)
+
+
+def _pinned(certificate: HullCertificate, F: Convex, n: int) -> tuple[Array, Array]:
+    """The weights off the face and their costs, with 0 for the rows on it."""
+    high = np.zeros(n, dtype=bool)
+    if certificate.raw_weights and certificate.weight_domain[1] < np.inf:
+        high = np.array([w == F.domain[1] for w in certificate.raw_weights])
     omega = np.where(high, float(F.domain[1]), float(F.domain[0]))
     costs = np.where(high, F.end_values[1], F.end_values[0])
-    omega[face] = costs[face] = 0.0
-    if not np.isfinite(value := float(counts @ costs)):
-        return infinite
-    attempts = method.attempts(X[face], divergence, counts[face], target - X.T @ (counts * omega))
-    on_face = _first_accurate(next(attempts), attempts)
-    omega[face] = on_face.omega
-    return replace(on_face, value=value + on_face.value, lam=infinite.lam, omega=omega)
+    omega[list(certificate.face)] = costs[list(certificate.face)] = 0.0
+    return omega, costs
+
+
+def as_solution(
+    statement: Statement,
+    divergence: Divergence,
+    method: Method,
+    status: Status,
+    candidate: Candidate,
+    certificate: HullCertificate | None,
+) -> Solution:
+    """The result in the user's own columns."""
+    lead = int(statement.normalize)
+    # Off the interior no λ attains the dual.
+    attained = status not in (Status.ON_BOUNDARY, Status.OUTSIDE_HULL)
+    lam = np.full(lead + len(statement.names), np.nan)
+    if attained and not np.isnan(candidate.lam).any():
+        lam[:], lam[statement.columns] = 0.0, candidate.lam
+    return Solution(
+        status=status,
+        value=float(candidate.value),
+        multipliers=lam[lead:],
+        raw_weights=candidate.omega,
+        solver_status=candidate.solver_status,
+        divergence=divergence,
+        method=method.name,
+        base_weights=NONE if np.all(statement.rows.base == 1) else statement.rows.base,
+        columns=Columns.of(statement, candidate.omega, lam[lead:]),
+        mu=float(lam[0]) if lead else None,
+        certificate=certificate,
+    )

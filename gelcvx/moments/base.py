@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gelcvx.arrays import NONE, Array
-from gelcvx.inner.linear_algebra import products
-from gelcvx.inner.scaling import orthonormalizer
+from gelcvx.numerics.kernels import products
+from gelcvx.numerics.whitening import orthonormalizer
 
 
 def times(a: Array, factors: Array) -> Array:

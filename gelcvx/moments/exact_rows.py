@@ -14,8 +14,8 @@ from scipy.linalg import qr
 
 from gelcvx.arrays import Array, Index
 from gelcvx.checker.redundancy import REDUNDANCY
-from gelcvx.inner.scaling import Basis, find_basis
 from gelcvx.moments.linear import LinearMoments
+from gelcvx.numerics.whitening import Basis, find_basis
 
 _CHUNK = 16384
 

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from gelcvx.arrays import NONE, Array
 from gelcvx.display import abridged
-from gelcvx.inner.scaling import find_basis
-from gelcvx.moments.frames import clean, column, is_known, row_label
+from gelcvx.frames import clean, column, is_known, row_label
 from gelcvx.moments.syntax import Parsed, parse
 from gelcvx.moments.system import System
 from gelcvx.moments.transforms import COUNTING, transforms
+from gelcvx.numerics.whitening import find_basis
 
 #: The most rows to which frequency weights are spelled out, for a term that needs them all.
 MOST_REPEATED = 2_000_000

@@ -11,11 +11,11 @@ from itertools import combinations
 import numpy as np
 
 from gelcvx.arrays import Array
-from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Local, Moments
 from gelcvx.moments.data import Mask
-from gelcvx.moments.differences import STEP, Shifted, Slopes, secant_unit, slopes_along
 from gelcvx.moments.user import UserFunction
+from gelcvx.numerics.differences import STEP, Shifted, Slopes, secant_unit, slopes_along
+from gelcvx.numerics.whitening import find_basis
 
 #: A step of this many units is far above the rounding of float64, and far below that of float32.
 _FINE_STEP = 1e-9

@@ -9,9 +9,9 @@ from copy import copy
 import numpy as np
 
 from gelcvx.arrays import Array, Index
-from gelcvx.inner.linear_algebra import products
-from gelcvx.inner.scaling import Basis, find_basis
 from gelcvx.moments.base import Local, Moments, Projective, times
+from gelcvx.numerics.kernels import products
+from gelcvx.numerics.whitening import Basis, find_basis
 
 
 class _Product(Local):

@@ -11,10 +11,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gelcvx.arrays import NONE, Array, Index, as_floats, column_labels
-from gelcvx.inner.scaling import find_basis
+from gelcvx.frames import as_column, as_frame, is_known
 from gelcvx.moments.base import Moments, times
-from gelcvx.moments.frames import as_column, as_frame, is_known
 from gelcvx.moments.mixed import Mixed, Sums, Window
+from gelcvx.numerics.whitening import find_basis
 
 KERNELS = ("truncated", "bartlett")
 #: Andrews's rule grows without bound as an autocorrelation nears 1, so it is cut off here.

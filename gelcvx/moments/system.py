@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gelcvx.arrays import Array, Index, require_positive
-from gelcvx.inner.scaling import find_basis
+from gelcvx.divergences.divergence import Divergence
+from gelcvx.inner.problem import Problem
+from gelcvx.inner.rows import Rows
 from gelcvx.moments.base import Moments, times
 from gelcvx.moments.exact_rows import ExactRows, can_be_fitted, lone_rows, tied_rows
 from gelcvx.moments.function import FunctionMoments
@@ -18,6 +21,7 @@ from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.mixed import Adjusted, Mixed
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.user import UserFunction
+from gelcvx.numerics.whitening import find_basis
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,26 @@ class System:
     def frequency_weights(self) -> Array | None:
         return self.moments.counts if len(self.moments.counts) else None
 
+    def problem(
+        self, theta: Array, divergence: Divergence | str, weight_bounds: Any = None, **options: Any
+    ) -> Problem:
+        """The inner problem at θ. Base weights are multiplied by any frequency weights."""
+        if weight_bounds is not None:
+            if options.get("bounds") is not None:
+                raise ValueError("bounds and weight_bounds are the same option here; give one")
+            options["bounds"] = weight_bounds
+        if (counts := self.frequency_weights) is not None:
+            base = Rows.of(len(counts), options.get("base_weights"), None, (0, np.inf)).base
+            options["base_weights"] = base * counts
+        return Problem(self.frame(theta), divergence, **options)
+
+    def as_function(self, start: Array) -> System:
+        """The same U, as any function of θ with a row for each independent unit."""
+        function = UserFunction.of(partial(_frame_of, self), None, None, start)
+        used = np.ones(function.shape[0], dtype=bool)
+        rows = Sampling.of(used, frequency_weights=self.frequency_weights)
+        return function_system(function, start, self.names, rows)
+
     def adjusted(self, strength: float | None) -> System:
         if self.adjustment is not None:
             raise ValueError("this model is adjusted already")
@@ -123,6 +147,10 @@ class System:
                 "its variance cannot be estimated. If these are cluster fixed effects, subtract "
                 "the cluster means from the variables instead."
             )
+
+
+def _frame_of(system: System, theta: Array, data: None) -> pd.DataFrame:
+    return system.frame(theta)
 
 
 def _alone_in(W: Array, row: int, names: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from gelcvx.arrays import Array
-from gelcvx.moments.frames import few_levels
+from gelcvx.frames import few_levels
 
 #: The functions and methods that give each row what it would get if the rows were repeated.
 COUNTING = frozenset(

@@ -4,11 +4,10 @@ import numpy as np
 
 from gelcvx.arrays import Array
 from gelcvx.display import assignments
-from gelcvx.inner.hull import certify
-from gelcvx.inner.instance import Instance
-from gelcvx.inner.scaling import find_basis
-from gelcvx.inner.solve import solve
+from gelcvx.inner.feasibility.certificate import can_certify, certify
+from gelcvx.inner.shorthands import solve
 from gelcvx.moments.system import System
+from gelcvx.numerics.whitening import find_basis
 from gelcvx.outer.diagnosis import SMOOTH_THEM, constant_moment, idle_parameters
 from gelcvx.outer.errors import EstimationError, InfeasibleError
 from gelcvx.outer.estimation import Estimate
@@ -31,6 +30,9 @@ def checked(estimate: Estimate, *, final: bool = True) -> Estimate:
     require_not_undercut(estimate)
     if not estimate.minima:
         raise _infeasible(estimate, estimate.nearest)
+    if reason := estimate.problem.estimator.why_not_unique(estimate):
+        place = _spell(estimate.problem.system, estimate.theta)
+        raise EstimationError(f"Q is least at {place}, but {reason}.")
     if not estimate.is_attained(estimate.minima[0]):
         raise _no_minimum(estimate)
     if final:
@@ -42,7 +44,7 @@ def checked(estimate: Estimate, *, final: bool = True) -> Estimate:
 
 def require_not_undercut(estimate: Estimate) -> None:
     if estimate.is_undercut and (estimate.minima or estimate.nearest is not None):
-        raise EstimationError(estimate.problem.exact_fit.refusal())
+        raise EstimationError(estimate.problem.exact_fit.refusal(estimate.problem.estimator.name))
 
 
 def require_regular_restrictions(estimate: Estimate) -> None:
@@ -57,6 +59,8 @@ def _spell(system: System, theta: Array) -> str:
 
 def _require_root(estimate: Estimate) -> None:
     if estimate.statistic <= ROOT or estimate.df or estimate.on_bounds:
+        return
+    if not estimate.problem.estimator.seeks_a_root:
         return
     system = estimate.problem.system
     raise EstimationError(
@@ -79,7 +83,7 @@ def _require_own_moments(estimate: Estimate) -> None:
                 f"{', '.join(system.dropped)} seemed redundant at the start, but not at "
                 f"{_spell(system, theta)}. Build the model with a start near there."
             )
-    if not problem.estimator.is_gel:
+    if not problem.estimator.is_profile:
         return
     own = _own_statistic(estimate)
     if own == np.inf:
@@ -94,11 +98,13 @@ def _require_own_moments(estimate: Estimate) -> None:
 
 def _own_statistic(estimate: Estimate) -> float:
     """T at the best point, from the user's own U with every safeguard; inf off the interior."""
-    system, divergence = estimate.problem.system, estimate.problem.estimator.divergence
-    U = system.U(estimate.theta)
-    if not np.isfinite(U).all():
+    system, estimator = estimate.problem.system, estimate.problem.estimator
+    if not np.isfinite(U := system.U(estimate.theta)).all():
         return np.nan
-    found = solve(U, divergence, frequency_weights=system.frequency_weights)
+    if estimator.options:
+        found = estimator.inner_problem(system, estimate.theta).solve()
+    else:  # describing the problem would add a tenth to a small fit
+        found = solve(U, estimator.divergence, frequency_weights=system.frequency_weights)
     if found.status in ("on_boundary", "outside_hull"):
         return np.inf
     return 2 * system.moments.factor * found.value
@@ -116,7 +122,7 @@ def _no_minimum(estimate: Estimate) -> EstimationError:
         advice = "θ is not identified on these data. Give bounds, or other moments."
         return EstimationError(f"{cause} {_regular_minima(estimate) or advice}")
     # Where a link function saturates, rounding can make the search's moments look feasible.
-    if not problem.estimator.steps and _own_statistic(estimate) == np.inf:
+    if problem.estimator.reweights and _own_statistic(estimate) == np.inf:
         if not (regular := _regular_minima(estimate)):
             return _infeasible(estimate, estimate.theta)
         return EstimationError(f"the search ran to {place}, which is not feasible. {regular}")
@@ -187,8 +193,10 @@ def _infeasible(estimate: Estimate, theta: Array | None) -> EstimationError:
         return EstimationError(f"the moments are not finite at {place}")
     if system.start is not None and (fault := _fault(estimate, theta, also_at=system.start)):
         return fault
-    instance = Instance(U, system.moment_names, system.moments.mass, False)
-    certificate = certify(instance, estimate.problem.estimator.divergence.primal_side.domain)
+    inner = estimate.problem.estimator.inner_problem(system, theta)
+    if not can_certify(inner.statement):
+        return EstimationError(f"no feasible θ was found; the nearest miss is {place}")
+    certificate = certify(inner.statement, inner.divergence.primal_side.domain)
     if certificate.position == "interior":
         return EstimationError(
             f"the search cannot move from {place}: the moments are collinear or not "
@@ -196,9 +204,14 @@ def _infeasible(estimate: Estimate, theta: Array | None) -> EstimationError:
         )
     message = (
         f"no feasible θ was found. At the nearest miss, {place}, the exact verdict is "
-        f"'{certificate.position}' (this error's `certificate`). Fit model.adjusted(), or a "
-        "penalised divergence such as penalized('EL', 0.01), or CUE."
+        f"'{certificate.position}' (this error's `certificate`). "
     )
+    if inner.statement.is_homogeneous:
+        message += (
+            "Fit model.adjusted(), or a penalised divergence such as penalized('EL', 0.01), or CUE."
+        )
+    else:
+        message += "Loosen the target or the bounds on the weights."
     if system.iv is None:
         message += " Another start may help too."
     return InfeasibleError(message, theta, certificate)

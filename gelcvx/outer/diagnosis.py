@@ -3,14 +3,14 @@
 import numpy as np
 
 from gelcvx.arrays import Array
-from gelcvx.inner.scaling import find_basis
 from gelcvx.moments.base import Moments
 from gelcvx.moments.exact_rows import tied_rows
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.system import System
+from gelcvx.numerics.whitening import find_basis
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.spaces import Sphere
-from gelcvx.outer.starts import two_stage
+from gelcvx.outer.search.linear import two_stage
+from gelcvx.outer.search.spaces import Sphere
 
 SMOOTH_THEM = (
     "The search and the standard errors need moments that are differentiable in θ. Replace a "

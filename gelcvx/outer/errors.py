@@ -1,7 +1,7 @@
 """The errors by which a fit says that it has no estimate."""
 
 from gelcvx.arrays import Array
-from gelcvx.inner.hull import HullCertificate
+from gelcvx.inner.feasibility.certificate import HullCertificate
 
 
 class EstimationError(ValueError):

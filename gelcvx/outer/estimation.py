@@ -1,27 +1,31 @@
-"""One criterion to minimise, and what the search found or why it found nothing."""
+"""An estimator, the minimization that it poses, and what the search found."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gelcvx.arrays import Array
+from gelcvx.divergences.divergence import Divergence
+from gelcvx.inner.methods.ladder import Method
+from gelcvx.inner.problem import Problem
 from gelcvx.moments.base import Moments
 from gelcvx.moments.system import System
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.criteria import Criterion, Quadratic
-from gelcvx.outer.descent import Descent
+from gelcvx.outer.criteria.base import Criterion
 from gelcvx.outer.errors import EstimationError
-from gelcvx.outer.estimators import Estimator, as_estimator
 from gelcvx.outer.exact_fit import ExactFit
 from gelcvx.outer.regularity import irregularity
-from gelcvx.outer.scan import scan
-from gelcvx.outer.search import Search
-from gelcvx.outer.spaces import Space, Sphere, ThetaSpace, free_steps
-from gelcvx.outer.starts import two_stage
+from gelcvx.outer.search.base import Search
+from gelcvx.outer.search.descent import Descent
+from gelcvx.outer.search.linear import LinearSearch, two_stage
+from gelcvx.outer.search.nonlinear import NonlinearSearch
+from gelcvx.outer.search.spaces import Sphere, free_steps
 
 #: Two values of T closer than this are the same, allowing for a conic solver's error.
 SLACK = 1e-6
@@ -31,8 +35,82 @@ _INFINITY = 1e-8
 _ON_BOUND = 1e-9
 
 
+@dataclass(frozen=True)
+class Estimator(ABC):
+    """A way to estimate θ. `divergence` is that of the inner problem which its fit reports."""
+
+    name: str
+    divergence: Divergence
+    #: Whether it is the estimator of Theorem 1.
+    is_gel: ClassVar[bool] = False
+    #: Whether T is twice the value of the inner problem.
+    is_profile: ClassVar[bool] = False
+    #: Whether it reweights the rows, so that it has multipliers and probabilities.
+    reweights: ClassVar[bool] = True
+    #: Whether it weights the moments by Ω⁻¹, so that its criterion is χ².
+    is_efficient: ClassVar[bool] = True
+    #: Whether, with as many moments as parameters, it is the θ at which their mean is 0.
+    seeks_a_root: ClassVar[bool] = True
+
+    @abstractmethod
+    def criterion(self, system: System, method: Method) -> Criterion:
+        """What it minimises, or minimises first."""
+
+    def pose(
+        self, system: System, method: Method, constraints: Constraints, effort: float
+    ) -> Minimization:
+        return Minimization(system, self, self.criterion(system, method), constraints, effort)
+
+    def search(self, problem: Minimization, starts: Sequence[Array]) -> Estimate:
+        """Go through all its steps. The result's problem is that of the last."""
+        return problem.minimize(starts)
+
+    @property
+    def measure(self) -> Divergence:
+        """The divergence whose F makes up T."""
+        return self.divergence
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of `Problem` that its inner problem has."""
+        return {}
+
+    def inner_problem(self, system: System, theta: Array) -> Problem:
+        return system.problem(theta, self.divergence, **self.options)
+
+    def suited(self, system: System, constraints: Constraints) -> System:
+        """The model in the form that its criterion needs."""
+        return system
+
+    def why_no_inference(self, system: System) -> str | None:
+        """The reason, if the usual standard errors and tests do not apply to it in this model."""
+        return None
+
+    def why_not_unique(self, estimate: Estimate) -> str | None:
+        """The reason, if other θ are as good as a minimum that the search takes to be strict."""
+        return None
+
+    def bias_shares(self) -> list[float]:
+        """How much it keeps of each term in the bias of two-step GMM (Newey and Smith 2004)."""
+        # To this order, ETEL's and ETHD's criteria are those of their outer divergences.
+        if not np.isfinite(self.measure.bias_factor):
+            raise ValueError(f"the bias needs G'''(0), which {self.measure.name} does not have")
+        return [1.0, 0.0, self.measure.bias_factor, 0.0]
+
+
+def first_guess(system: System, constraints: Constraints) -> Array:
+    """The model's start, or 2SLS, moved inside the bounds."""
+    if system.start is not None:
+        return system.start
+    sphere = Sphere(system.moments, constraints)
+    if not sphere.span.size:  # the restrictions contradict each other, which the search reports
+        return np.zeros(system.moments.k)
+    theta = system.moments.theta(two_stage(system.moments, sphere))
+    return np.clip(theta, constraints.lower, constraints.upper)
+
+
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Minimization:
     """A criterion to minimise under constraints.
 
     `effort` scales the number of starts. With `scanning`, a thorough search of a nonlinear model
@@ -52,7 +130,7 @@ class Problem:
 
     @property
     def exact_fit(self) -> ExactFit:
-        return ExactFit(self.system, self.estimator, self.criterion, self.constraints)
+        return ExactFit(self.system, self.criterion, self.constraints, self.estimator.measure)
 
     def free_steps(self, theta: Array) -> Array:
         """A basis, in natural units, of the steps in θ that the restrictions leave free."""
@@ -74,7 +152,7 @@ class Problem:
         if not found.minima and found.nearest is None:
             # Any θ that meets the user's own constraints shows that they are not at fault.
             origin = np.zeros(self.moments.k)
-            space = replace(self, constraints=exact.unpinned)._space(origin)
+            space = self._kind_of_search.space_for(self.criterion, exact.unpinned, origin)
             x = space.enter(self.moments.point(origin))
             found = Estimate(self, (), None if x is None else self.moments.theta(x))
         floor = exact.cost_of_a_miss
@@ -82,68 +160,23 @@ class Problem:
             floor += replace(self, constraints=exact.loosened)._search(starts, thorough).statistic
         return replace(found, floor_of_a_miss=floor)
 
+    @property
+    def _kind_of_search(self) -> type[Search]:
+        return NonlinearSearch if self.moments.projective is None else LinearSearch
+
     def _search(self, starts: Sequence[Array], thorough: bool) -> Estimate:
-        moments = self.moments
-        anchor = starts[0] if len(starts) else self.system.start
-        if moments.projective is None:
-            assert anchor is not None
-            anchor = np.clip(anchor, self.constraints.lower, self.constraints.upper)
-        space = self._space(anchor)
-        xs = [moments.point(theta) for theta in starts]
-        if moments.projective is not None and (thorough or not xs):
-            xs.insert(0, two_stage(moments, space))
-        elif not xs:
-            assert anchor is not None
-            xs = [anchor]
-        search = Search(self.criterion, space)
-        search.run(xs, 0)
+        kind, anchor = self._kind_of_search, starts[0] if len(starts) else self.system.start
+        search = kind(self.criterion, kind.space_for(self.criterion, self.constraints, anchor))
+        search.begin(starts, thorough)
         from_start = search.first
-        if thorough and not search.minima and not self.estimator.steps and self.system.iv:
-            search.run([moments.point(self._own_two_stage(starts))], 0)
-        wide = thorough and self.effort and moments.projective is None
-        if wide and not any(found.settled for found in search.minima):
-            # A start far out can saturate a link function, which 0 does not.
-            search.restart(np.zeros(moments.k))
-        if wide and not search.finished:
-            # GEL ignores the size of U, so from afar it can drift outward. GMM does not.
-            pilot = Search(Quadratic(moments, np.eye(moments.m)), space)
-            pilot.run(xs[:1], 0)
-            search.run([d.point.x for d in pilot.minima], 0)
-        search.run([], self.effort * thorough)
-        if wide and self.scanning:
-            scan(search, xs[0], self.effort)
-        nearest = None if search.nearest is None else moments.theta(search.nearest[1])
+        if thorough:
+            search.widen(self.constraints, self.effort, self.scanning)
+        nearest = None if search.nearest is None else self.moments.theta(search.nearest[1])
         return Estimate(self, tuple(search.minima), nearest, from_start)
 
-    def _own_two_stage(self, starts: Sequence[Array]) -> Array:
-        """2SLS on these very rows, which in a resample is not the 2SLS of `two_stage`.
-
-        It meets a small dummy's moment exactly, and may be the only way into a narrow feasible set.
-        """
-        criterion = Quadratic(self.moments, self.moments.first_step)
-        pilot = replace(self, estimator=as_estimator("2SLS"), criterion=criterion)
-        found = pilot._search(starts, thorough=False)
-        return found.theta if found.minima else np.zeros(self.moments.k)
-
-    def _space(self, anchor: Array | None) -> Space:
-        moments, constraints = self.moments, self.constraints
-        if moments.projective is not None:
-            sphere = Sphere(moments, constraints)
-            if not np.abs(moments.projective.to_b[-1] @ sphere.span).max(initial=0) > 1e-13:
-                raise EstimationError(
-                    "the restrictions contradict each other, or put θ within rounding of infinity"
-                )
-            if not (constraints.bounded or constraints.functions or self.estimator.steps):
-                return sphere
-            anchor = moments.theta(two_stage(moments, sphere)) if anchor is None else anchor
-        assert anchor is not None
-        return ThetaSpace(moments, constraints, anchor)
-
-    def on(self, moments: Moments) -> Problem:
-        """The same problem on other rows. GMM goes back to its first step."""
-        if isinstance(self.criterion, Quadratic):
-            return replace(self, criterion=Quadratic(moments, moments.first_step))
-        return replace(self, criterion=replace(self.criterion, moments=moments))  # type: ignore[type-var]
+    def on(self, moments: Moments) -> Minimization:
+        """The same problem on other rows."""
+        return replace(self, criterion=self.criterion.on(moments))
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +192,7 @@ class Estimate:
         if the constraints make that a possibility.
     """
 
-    problem: Problem
+    problem: Minimization
     minima: tuple[Descent, ...]
     nearest: Array | None = None
     from_start: Descent | None = None

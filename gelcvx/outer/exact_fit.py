@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gelcvx.arrays import Array
+from gelcvx.divergences.divergence import Divergence
 from gelcvx.moments.system import System
+from gelcvx.numerics.rank import null_space
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.criteria import Criterion, Quadratic
-from gelcvx.outer.estimators import Estimator
-from gelcvx.outer.spaces import null_space
+from gelcvx.outer.criteria.base import Criterion
+from gelcvx.outer.criteria.quadratic import Quadratic
 
 #: A sum this much smaller than its terms is taken to be 0.
 _CANCELLED = 1e-9
@@ -32,9 +33,9 @@ class ExactFit:
     """The exact rows of a model, as one estimator sees them under one set of constraints."""
 
     system: System
-    estimator: Estimator
     criterion: Criterion
     constraints: Constraints
+    measure: Divergence  # whose F makes up T
 
     @property
     def unpinned(self) -> Constraints:
@@ -76,8 +77,7 @@ class ExactFit:
             return 0.0
         sampling, exact = self.system.sampling, self.system.exact
         plain = sampling.labels is None and not (sampling.bandwidth or len(sampling.weights))
-        divergence = self.estimator.outer or self.estimator.divergence
-        each = 2 * self.criterion.moments.factor * divergence.F_at_zero
+        each = 2 * self.criterion.moments.factor * self.measure.F_at_zero
         return each * exact.fewest if plain else each
 
     @property
@@ -86,7 +86,7 @@ class ExactFit:
 
         Otherwise, weights of both signs on the exact rows can help to meet the other moments.
         """
-        signed = self.estimator.divergence.allows_negative_weights
+        signed = self.measure.allows_negative_weights
         return self.system.exact.self_contained or not (signed or self.system.adjustment)
 
     def scope_of_a_proof(self, statistic: float) -> tuple[Constraints, float]:
@@ -100,13 +100,13 @@ class ExactFit:
             return self.loosened, np.inf
         return self.constraints, self.cost_of_a_miss
 
-    def refusal(self) -> str:
+    def refusal(self, estimator: str) -> str:
         exact, sampling = self.system.exact, self.system.sampling
         names = np.array(self.system.names)[exact.directions.any(axis=1)]
         return (
             f"{len(exact.rows)} row(s), from row {sampling.given_row(exact.rows[0])}, have a dummy "
             f"of their own, and the bounds or restrictions on {', '.join(names)} bear on it. "
-            f"{self.estimator.name} may then do better to ignore those rows than to fit them, "
+            f"{estimator} may then do better to ignore those rows than to fit them, "
             "which leaves the dummy's coefficient without effect. Leave it free, or drop those "
             "rows and their dummy."
         )

@@ -1,13 +1,13 @@
 """Values and bounds for the parameters, matched by name wherever they carry names."""
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gelcvx.arrays import Array, as_floats
+from gelcvx.display import nearest_hint
 
 #: {"educ": (0, 1)}, or one (low, high) for each parameter. None is an infinite end.
 Bounds = Mapping[str, tuple[float | None, float | None]] | Sequence[Any]
@@ -16,9 +16,7 @@ Bounds = Mapping[str, tuple[float | None, float | None]] | Sequence[Any]
 def position(name: str, names: Sequence[str]) -> int:
     """Where a parameter stands; a misspelt name gets the nearest one."""
     if name not in names:
-        near = get_close_matches(str(name), names, n=1)
-        hint = f"did you mean {near[0]!r}?" if near else f"they are {', '.join(names)}"
-        raise ValueError(f"{name!r} is not a parameter; {hint}")
+        raise ValueError(f"{name!r} is not a parameter; {nearest_hint(name, names)}")
     return names.index(name)
 
 

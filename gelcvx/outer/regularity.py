@@ -9,13 +9,13 @@ import numpy as np
 
 from gelcvx.arrays import Array
 from gelcvx.moments.base import Moments
-from gelcvx.moments.differences import STEP
 from gelcvx.moments.function import FunctionMoments
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.system import System
+from gelcvx.numerics.differences import STEP
 from gelcvx.outer.constraints import Constraints
-from gelcvx.outer.criteria import Criterion, Point
-from gelcvx.outer.spaces import free_steps
+from gelcvx.outer.criteria.base import Criterion, Point
+from gelcvx.outer.search.spaces import free_steps
 
 #: So many observations are a handful, in a sample of at least `_FEWEST`.
 HANDFUL, _FEWEST = 5, 20
@@ -110,11 +110,11 @@ def _flat_parameters(criterion: Criterion, constraints: Constraints, point: Poin
     curvatures, directions = np.linalg.eigh(steps.T @ point.hessian @ steps)
     here = None
     for direction in directions.T[np.abs(curvatures) < _DOUBTFUL_CURVATURE]:
-        here = criterion.height(moments.at(point.x)) if here is None else here
+        here = criterion.height(point.x) if here is None else here
         step = _PROBE * steps @ direction
         ends = [np.clip(point.x + s, constraints.lower, constraints.upper) for s in (step, -step)]
         moved = [x for x in ends if np.abs((x - point.x) @ step) > step @ step / 2]
-        changes = [abs(criterion.height(moments.at(x)) - here) for x in moved]
+        changes = [abs(criterion.height(x) - here) for x in moved]
         if min(changes, default=np.inf) < _NO_CHANGE * min(1.0, max(here, _DOUBTFUL_CURVATURE)):
             shares = np.abs(step) / moments.at(point.x).units
             return np.flatnonzero(shares > shares.max() / 10).tolist()

@@ -11,13 +11,13 @@ import numpy as np
 from scipy.optimize import nnls
 
 from gelcvx.arrays import NONE, Array
-from gelcvx.inner.newton import CONVERGED, SINGULAR, ascend
+from gelcvx.inner.methods.newton import CONVERGED, SINGULAR, ascend
 from gelcvx.moments.base import Local
 from gelcvx.moments.linear import LinearMoments
-from gelcvx.outer.criteria import Profile
+from gelcvx.outer.criteria.profile import Profile
 from gelcvx.outer.estimation import Estimate
-from gelcvx.outer.spaces import Sphere
-from gelcvx.outer.starts import canonical
+from gelcvx.outer.search.linear import canonical
+from gelcvx.outer.search.spaces import Sphere
 from gelcvx.proofs.weak_duality import Shells, vertex_bounds
 
 _FAR = 4.0  # beyond this |δ|, directions are scaled to |δ| = 1 instead

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
 from gelcvx.divergences.symbolic import Number
-from gelcvx.inner.explanation import decimal
-from gelcvx.inner.rational import to_matrix
-from gelcvx.inner.separation import hull_witness
+from gelcvx.inner.feasibility.explanation import decimal
+from gelcvx.inner.feasibility.witnesses import hull_witness
+from gelcvx.numerics.rationals import to_matrix
 from gelcvx.proofs.signs import LinearIV
 
 _FEW_CELLS = 16

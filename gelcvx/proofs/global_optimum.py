@@ -15,8 +15,8 @@ from gelcvx.display import Report, assignments, block
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.estimation import Estimate
-from gelcvx.outer.spaces import Sphere
-from gelcvx.outer.starts import canonical, weak_count
+from gelcvx.outer.search.linear import canonical, weak_count
+from gelcvx.outer.search.spaces import Sphere
 from gelcvx.parallel import progress_bar
 from gelcvx.proofs.branching import Tree
 

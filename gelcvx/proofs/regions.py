@@ -19,9 +19,9 @@ from gelcvx.arrays import Array, as_floats
 from gelcvx.checker.document import accepts, save_claim
 from gelcvx.display import Report, block
 from gelcvx.files import PathLike
-from gelcvx.inner.hull import HullCertificate, Position, certify
-from gelcvx.inner.instance import HULL, Instance
-from gelcvx.inner.rational import to_matrix, to_text
+from gelcvx.inner.feasibility.certificate import HullCertificate, Position, certify
+from gelcvx.inner.statement import HULL, Statement
+from gelcvx.numerics.rationals import to_matrix, to_text
 from gelcvx.proofs.signs import LinearIV
 
 
@@ -140,7 +140,7 @@ class _Search:
             U = data.W * (data.y - data.D @ theta)[:, None]
         if not np.isfinite(U).all():
             return None
-        certificate = certify(Instance(U, data.instruments, np.ones(len(U)), False), HULL)
+        certificate = certify(Statement.plain(U, data.instruments, np.ones(len(U))), HULL)
         if certificate.position is not Position.INTERIOR:
             return None
         residuals = (to_matrix(self.Z) * to_matrix(np.r_[1, theta])).entries()

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gelcvx.arrays import Array, iv_matrices
-from gelcvx.inner.scaling import Basis, find_basis
-from gelcvx.inner.separation import Witness, hull_witness
+from gelcvx.inner.feasibility.witnesses import Witness, hull_witness
+from gelcvx.numerics.whitening import Basis, find_basis
 
 
 @dataclass(frozen=True, eq=False)

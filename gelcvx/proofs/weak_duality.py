@@ -18,9 +18,9 @@ from flint import arb
 from gelcvx.arrays import Array
 from gelcvx.divergences import balls
 from gelcvx.divergences.convex import Convex
-from gelcvx.inner.linear_algebra import products
 from gelcvx.moments.base import Moments
 from gelcvx.moments.linear import LinearMoments
+from gelcvx.numerics.kernels import products
 
 #: Each bound is lowered by this, times the data's condition, times the sum of its terms' sizes.
 ROUNDING = 2.0**-45

@@ -11,8 +11,8 @@ from gelcvx.arrays import Array
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import EL
 from gelcvx.inference.covariance import standard_errors
+from gelcvx.inner.shorthands import solve
 from gelcvx.inner.solution import Status
-from gelcvx.inner.solve import solve
 from gelcvx.model import Model
 from gelcvx.outer.errors import InfeasibleError
 from gelcvx.outer.estimators import as_estimator
@@ -84,7 +84,7 @@ class Replication:
         problem = fit.estimate.problem
         if problem.system.names != self.names:
             raise ValueError(f"the fit's parameters are {problem.system.names}, not {self.names}")
-        steps, has_ratio = fit.estimate.steps, problem.estimator.steps != 1
+        steps, has_ratio = fit.estimate.steps, problem.estimator.is_efficient
         shared = {"statistic": fit.statistic, "df": fit.df, "pvalue": fit.pvalue}
         shared["free"] = steps.shape[1]
         if has_ratio:
@@ -129,10 +129,9 @@ def _infeasible(model: Model, truth: Array, divergence: Divergence = EL) -> floa
 def _statistic_at(fit: Fit, theta: Array) -> float:
     """The fit's own criterion at θ, on the scale of T; inf where it is infeasible."""
     problem = fit.estimate.problem
-    if len(problem.system.exact.rows) and problem.estimator.is_gel:
+    if len(problem.system.exact.rows) and problem.estimator.is_profile:
         # The criterion leaves out rows with a dummy of their own, which the truth does not fit.
-        system, divergence = problem.system, problem.estimator.divergence
-        found = solve(system.U(theta), divergence, frequency_weights=system.frequency_weights)
+        found = problem.estimator.inner_problem(problem.system, theta).solve()
         return 2 * problem.moments.factor * found.value if found.status == "optimal" else inf
     with np.errstate(all="ignore"):
         point = problem.criterion.scout.at(problem.moments.point(theta))

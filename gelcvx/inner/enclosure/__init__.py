@@ -1,0 +1,1 @@
+"""Proved bounds on Q."""

@@ -1,0 +1,1 @@
+"""Whether any weights meet the constraints, decided exactly."""

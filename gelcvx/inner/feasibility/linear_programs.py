@@ -1,0 +1,85 @@
+"""CVXPY's verdict on feasibility, which exact arithmetic then confirms or overrules."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from gelcvx.arrays import Array
+from gelcvx.divergences.convex import Ends
+from gelcvx.inner.feasibility.certificate import (
+    HullCertificate,
+    Position,
+    certify,
+    deciding,
+    is_about_the_hull,
+)
+from gelcvx.inner.methods.preconditioning import rescaled
+from gelcvx.inner.statement import Form, Statement
+from gelcvx.numerics.solvers import require_memory, run_solver
+
+#: With bounds or a target, weights this far inside the domain of F are taken to be strictly inside.
+_INSIDE = 1e-7
+
+Verdict = tuple[str, Position | None, Array | None]
+
+
+def check_feasibility(statement: Statement, domain: Ends, solver: str) -> HullCertificate:
+    statement = deciding(statement, domain)
+    if not statement.target.is_exact:
+        statement.target.claim()  # refuses by name
+    form = statement.form.scaled(float(statement.rows.base.mean()))
+    require_memory(form.X.shape[0], form.X.values.size // form.X.shape[0])
+    form = rescaled(form).form
+    if form.has_only_equalities:
+        verdict = _for_equalities(form, domain, is_about_the_hull(statement, domain), solver)
+    else:
+        verdict = _by_margin(form, domain, solver)
+    status, position, ray = verdict
+    certificate = certify(statement, domain, None if ray is None else -form.totals.T @ ray)
+    return replace(certificate, solver_status=status, solver_position=position)
+
+
+def _for_equalities(form: Form, domain: Ends, is_hull: bool, solver: str) -> Verdict:
+    """Two programs' statuses, the position that they imply, and the second's separating ray."""
+    (low, high), n = map(float, domain), form.X.shape[0]
+    X, goal = form.X.weighted(form.rows.base), form.totals.goal(form.totals.fixed)
+
+    def feasibility(
+        omega: cp.Variable, scale: cp.Variable | float, margin: int
+    ) -> list[cp.Constraint]:
+        moments = [X.T @ omega == scale * goal] if len(goal) else []
+        above = [omega >= scale * low + margin] if np.isfinite(low) else []
+        below = [omega <= scale * high - margin] if np.isfinite(high) else []
+        return [*moments, *above, *below]
+
+    # Strictly feasible weights, scaled up, clear the ends by 1. For the hull: U'w = 0, w ≥ 1.
+    scale = 1.0 if is_hull else cp.Variable(bounds=[1, None])
+    first = run_solver(cp.Problem(cp.Minimize(0), feasibility(cp.Variable(n), scale, 1)), solver)
+    if not first.startswith(cp.INFEASIBLE):
+        return first, Position.INTERIOR if first.startswith(cp.OPTIMAL) else None, None
+    omega = cp.Variable(n)
+    not_zero = [cp.sum(omega) == 1] if low == 0 and not goal.any() else []
+    closed = cp.Problem(cp.Minimize(0), feasibility(omega, 1.0, 0) + not_zero)
+    second = run_solver(closed, solver)
+    status = f"{first}, then {second}"
+    if not second.startswith(cp.INFEASIBLE):
+        return status, Position.BOUNDARY if second.startswith(cp.OPTIMAL) else None, None
+    return status, Position.OUTSIDE, closed.constraints[0].dual_value
+
+
+def _by_margin(form: Form, domain: Ends, solver: str) -> Verdict:
+    """One program: how far inside the domain of F can all the weights be at once?"""
+    low, high = map(float, domain)
+    omega, margin = cp.Variable(form.X.shape[0]), cp.Variable(bounds=[0, 1])
+    s, _, allowed = form.totals.in_primal()
+    above = [omega >= low + margin] if np.isfinite(low) else []
+    below = [omega <= high - margin] if np.isfinite(high) else []
+    totals = form.X.weighted(form.rows.base).T @ omega == s
+    constraints = [totals, *allowed, *form.rows.limits(omega), *above, *below]
+    status = run_solver(cp.Problem(cp.Maximize(margin), constraints), solver)
+    if status.startswith(cp.INFEASIBLE):
+        return status, Position.OUTSIDE, totals.dual_value
+    if not status.startswith(cp.OPTIMAL):
+        return status, None, None
+    return status, Position.INTERIOR if margin.value > _INSIDE else Position.BOUNDARY, None

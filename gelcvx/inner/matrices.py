@@ -1,0 +1,226 @@
+"""The matrix X of a problem, dense or sparse, behind the few operations that the methods need."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gelcvx.arrays import Array, as_floats, named_matrix, require_finite
+from gelcvx.frames import as_frame
+from gelcvx.numerics.kernels import products, transposed
+from gelcvx.numerics.whitening import Redundant, find_basis, invertible_whitener, sparse_redundancy
+
+#: Exact arithmetic works on dense rows. It takes a sparse matrix of at most so many cells.
+MOST_EXACT_CELLS = 5_000_000
+#: Every method holds a few m × m matrices, which past this many columns take gigabytes each.
+MOST_COLUMNS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix(ABC):
+    """`values` is an n × m array that NumPy's operators and CVXPY both accept."""
+
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    def apply(self, lam: Array) -> Array:
+        """λ'X_i for every row."""
+        return self.values @ lam
+
+    def adjoint(self, w: Array) -> Array:
+        """Σ w_i X_i."""
+        return self.values.T @ w
+
+    def magnitudes(self, w: Array) -> Array:
+        """Σ w_i |X_i|, against which the rounding error of a total is measured."""
+        return abs(self.values).T @ w
+
+    def scales(self, w: Array) -> Array:
+        """Each column's mean magnitude under the weights w, or 1 for a column of zeros."""
+        means = self.magnitudes(w / w.sum())
+        return np.where(means > 0, means, 1.0)
+
+    def columns(self, kept: Sequence[int]) -> Self:
+        everything = list(kept) == list(range(self.shape[1]))
+        return self if everything else type(self)(self.values[:, list(kept)])
+
+    def rows(self, kept: Sequence[int]) -> Self:
+        return type(self)(self.values[list(kept)])
+
+    @property
+    def has_exact_form(self) -> bool:
+        """Whether `dense` will give the entries."""
+        return True
+
+    @abstractmethod
+    def gram(self, w: Array) -> Array:
+        """Σ w_i X_i X_i'."""
+
+    @abstractmethod
+    def weighted(self, w: Array) -> Any:
+        """The values, with row i multiplied by w_i."""
+
+    @abstractmethod
+    def with_constant(self) -> Self:
+        """A column of ones, and then X."""
+
+    @abstractmethod
+    def with_row(self, row: Array) -> Self: ...
+
+    @abstractmethod
+    def dense(self) -> Array:
+        """The entries, for exact arithmetic."""
+
+    @abstractmethod
+    def redundancy(self) -> tuple[list[int], Redundant]:
+        """The columns to keep, and the coefficients of those that they give to rounding error."""
+
+    @abstractmethod
+    def preconditioned(self, w: Array) -> tuple[Self, Array, list[int]]:
+        """X·T, an invertible T that suits the weights w, and columns of X·T that span the rest."""
+
+
+class Dense(Matrix):
+    def gram(self, w: Array) -> Array:
+        XT = transposed(self.values)
+        return products(XT, XT, w)
+
+    def weighted(self, w: Array) -> Array:
+        return self.values * w[:, None]
+
+    def with_constant(self) -> Dense:
+        return Dense(np.hstack([np.ones((self.shape[0], 1)), self.values]))
+
+    def with_row(self, row: Array) -> Dense:
+        return Dense(np.vstack([self.values, row]))
+
+    def dense(self) -> Array:
+        return self.values
+
+    def redundancy(self) -> tuple[list[int], Redundant]:
+        basis = find_basis(self.values)
+        return basis.kept, basis.redundant
+
+    def preconditioned(self, w: Array) -> tuple[Dense, Array, list[int]]:
+        T, rank = invertible_whitener(self.weighted(np.sqrt(w / w.mean())))
+        return Dense((T.T @ self.values.T).T), T, list(range(rank))
+
+
+class Sparse(Matrix):
+    """Compressed rows. Whitening would fill them in, so the columns are only scaled."""
+
+    def gram(self, w: Array) -> Array:
+        return (self.values.T @ self.weighted(w)).toarray(order="C")
+
+    def weighted(self, w: Array) -> Any:
+        return sparse.diags_array(w) @ self.values
+
+    def with_constant(self) -> Sparse:
+        ones = sparse.csr_array(np.ones((self.shape[0], 1)))
+        return Sparse(sparse.hstack([ones, self.values], format="csr"))
+
+    def with_row(self, row: Array) -> Sparse:
+        return Sparse(sparse.vstack([self.values, sparse.csr_array(row[None])], format="csr"))
+
+    @property
+    def has_exact_form(self) -> bool:
+        return self.shape[0] * self.shape[1] <= MOST_EXACT_CELLS
+
+    def dense(self) -> Array:
+        if not self.has_exact_form:
+            raise ValueError(
+                "exact arithmetic takes a sparse matrix of at most {:,} cells, but this one is "
+                "{:,} × {:,}".format(MOST_EXACT_CELLS, *self.shape)
+            )
+        return self.values.toarray()
+
+    def redundancy(self) -> tuple[list[int], Redundant]:
+        return sparse_redundancy(self.values) if self.shape[1] else ([], {})
+
+    def preconditioned(self, w: Array) -> tuple[Sparse, Array, list[int]]:
+        first = 1 / self.scales(w)  # so that the squares cannot overflow
+        squares = (self.values @ sparse.diags_array(first)).power(2).T @ (w / w.sum())
+        factors = first / np.sqrt(np.where(squares > 0, squares, 1.0))
+        scaled = Sparse(self.values @ sparse.diags_array(factors))
+        return scaled, np.diag(factors), scaled.redundancy()[0]
+
+
+def read_matrix(X: Any, argument: str) -> tuple[Matrix, tuple[str, ...]]:
+    """A copy of a user's matrix, and the names of its columns."""
+    matrix: Matrix
+    if sparse.issparse(X):
+        matrix = _sparse(X, argument)
+        names = tuple(f"U{j}" for j in range(matrix.shape[1]))
+    elif (frame := _frame_with_categories(X)) is not None:
+        matrix, names = _indicators(frame, argument)
+    else:
+        values, names = named_matrix(X, argument, stem="U")
+        matrix = Dense(values.copy(order="K"))
+    if matrix.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"{argument} has {matrix.shape[1]:,} columns; the limit is {MOST_COLUMNS:,}"
+        )
+    return matrix, names
+
+
+def is_plain_matrix(X: Any) -> bool:
+    """Whether X is dense numbers, which need no `read_matrix`."""
+    return type(X) is np.ndarray or not (
+        sparse.issparse(X) or _frame_with_categories(X) is not None
+    )
+
+
+def _sparse(X: Any, argument: str) -> Sparse:
+    if X.dtype.kind not in "biuf":
+        raise TypeError(f"{argument} must hold real numbers, not {X.dtype}")
+    values = sparse.csr_array(X.reshape(-1, 1) if X.ndim == 1 else X, dtype=float, copy=True)
+    if not min(values.shape):
+        raise ValueError(f"{argument} is empty: its shape is {values.shape}")
+    values.sum_duplicates()
+    if (bad := ~np.isfinite(values.data)).any():
+        cell = bad.argmax()
+        row = np.searchsorted(values.indptr, cell, side="right") - 1
+        raise ValueError(
+            f"{argument} has {values.data[cell]} in row {row}, column {values.indices[cell]}"
+        )
+    return Sparse(values)
+
+
+def _frame_with_categories(X: Any) -> pd.DataFrame | None:
+    """X as a pandas frame, if some column has a categorical type."""
+    if isinstance(X, pd.Series):
+        X = X.to_frame()
+    if isinstance(X, pd.DataFrame):
+        return X if any(isinstance(dtype, pd.CategoricalDtype) for dtype in X.dtypes) else None
+    frame = nw.from_native(X, pass_through=True, eager_only=True)
+    dtypes = frame.schema.dtypes() if isinstance(frame, nw.DataFrame) else []
+    return as_frame(X) if any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes) else None
+
+
+def _indicators(frame: pd.DataFrame, argument: str) -> tuple[Sparse, tuple[str, ...]]:
+    """One column named "column=level" for each level of each categorical. Numbers stay as given."""
+    blocks, names, n = [], [], len(frame)
+    for label, column in frame.items():
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            codes, levels = column.cat.codes.to_numpy(), column.cat.categories
+            if (codes < 0).any():
+                raise ValueError(f"{argument} has no category in row {codes.argmin()} of {label!r}")
+            entries = np.ones(n), codes.astype(np.int32), np.arange(n + 1)
+            blocks.append(sparse.csr_array(entries, shape=(n, len(levels))))
+            names += [f"{label}={level}" for level in levels]
+        else:
+            values = as_floats(column, f"column {label!r} of {argument}")[:, None]
+            require_finite(values, f"column {label!r} of {argument}")
+            blocks.append(sparse.csr_array(values))
+            names.append(str(label))
+    return _sparse(sparse.hstack(blocks, format="csr"), argument), tuple(names)

@@ -1,0 +1,1 @@
+"""The ways to solve one problem, and the evidence that each must give."""

@@ -1,0 +1,189 @@
+"""Solve one of the two programs with a conic solver, and check its answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from gelcvx.arrays import Array
+from gelcvx.divergences.convex import Convex
+from gelcvx.inner import programs
+from gelcvx.inner.methods.candidate import Candidate, scale_of
+from gelcvx.inner.methods.preconditioning import Preconditioned
+from gelcvx.inner.methods.upper_bound import upper_bound
+from gelcvx.numerics.solvers import require_memory, run_solver
+
+#: The most that an "optimal" value may be off, as a share of `scale_of` it.
+ACCURACY = 4e-7
+#: Below this, no setting of the solver gives Q to that relative accuracy.
+_NEGLIGIBLE = 1e-6
+#: The most that the solver's weights may have to move to meet the constraints.
+_NEAR = 1e-2
+#: The solver can overstep an end of G's domain by its tolerance, so λ is shrunk by these in turn.
+_SHRINKAGES = (0.0, 1e-11, 1e-9, 1e-7)
+#: A solver leaves a multiplier near 0 that should be 0. Any λ gives a lower bound, so those below
+#: each of these are tried as 0.
+_IDLE_LEVELS = (1e-10, 1e-8, 1e-6)
+
+Settings = dict[str, Any]
+
+
+class _Reading(NamedTuple):
+    """What a solver returned. The dual gives no weights unless it is asked to."""
+
+    status: str
+    mu: Array | None
+    s: Array | None
+    omega: Array | None
+
+
+class _DualValue(NamedTuple):
+    """The dual's objective at μ, the target's part of it, and the weights and slopes there."""
+
+    value: float
+    reward: float
+    mu: Array
+    omega: Array
+    curvature: Array
+
+
+@dataclass(frozen=True)
+class Program(ABC):
+    """One of the two programs. G and F are the side that it is written in, and its conjugate."""
+
+    problem: Preconditioned
+    G: Convex
+    F: Convex
+    solver: str
+
+    @abstractmethod
+    def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
+        """One solve for each of the settings."""
+
+    @abstractmethod
+    def value(self, lower: float, omega: Array, s: Array) -> float:
+        """The program's own objective at the solver's point."""
+
+    def candidates(self) -> Iterator[Candidate]:
+        """Ever more careful solves. The answers are the solver's own: nothing polishes them."""
+        X = self.problem.form.X
+        require_memory(X.shape[0], X.values.size // X.shape[0])
+        runs = map(self._checked, self.readings(self._schedule()))
+        for run in runs:
+            candidate, error = run
+            if candidate.accurate and error > ACCURACY * max(abs(candidate.value), _NEGLIGIBLE):
+                candidate, _ = min(run, next(runs, run), key=lambda pair: pair[1])
+            yield candidate
+
+    def _schedule(self) -> list[Settings]:
+        if self.solver.upper() == cp.SCS:
+            return [{"eps": 1e-9, "max_iters": 20000}]
+        if self.solver.upper() != cp.CLARABEL:
+            return [{}]
+        form = self.problem.form
+
+        # The value is recomputed from the point, and errs by the square of the point's error. So
+        # the solver's own gap, a sum over n cones, need only be small per row.
+        def tolerances(per_row: float, step: float) -> Settings:
+            return {
+                "tol_gap_abs": per_row * form.X.shape[0],
+                "tol_gap_rel": 1e-12,
+                "tol_feas": max(per_row, 1e-10),
+                "max_step_fraction": step,
+                "accept_unknown": True,
+                "equilibrate_enable": False,
+            }
+
+        careful = [
+            tolerances(1e-11, 0.8),
+            tolerances(1e-12, 0.7) | {"equilibrate_enable": True},
+            tolerances(1e-13, 0.5),
+        ]
+        if form.has_only_equalities:
+            return [tolerances(1e-9, 0.9) | {"iterative_refinement_enable": False}, *careful]
+        # At an inequality the error is of first order, so the quick solve would seldom do.
+        return [*careful, tolerances(1e-14, 0.9) | {"equilibrate_enable": True, "tol_feas": 1e-12}]
+
+    @np.errstate(all="ignore")
+    def _checked(self, reading: _Reading) -> tuple[Candidate, float]:
+        """Recompute the value, and bound its error by the dual below and the primal above."""
+        form, (status, point, s, omega) = self.problem.form, reading
+        if point is None or s is None:
+            return Candidate.nothing(form, status), np.inf
+        if not all(np.isfinite(x).all() for x in (point, s, omega) if x is not None):
+            return Candidate.nothing(form, status), np.inf
+        s = form.totals.nearest(s, s)[0]
+        choices = [point] if form.totals.rest is None else self._tidy_versions(point)
+        duals = [self._dual_at(mu, s) for mu in choices]
+        lower, reward, mu, implied, curvature = max(duals, key=lambda dual: dual.value)
+        omega = implied if omega is None else np.clip(omega, *form.rows.ends(self.F.domain))
+        value = self.value(lower, omega, s)
+        upper = upper_bound(form, self.problem.spanning, self.F, s, mu, omega, curvature)
+        error = max(abs(value - lower), abs(value - upper.value))
+        # A right value is not enough: the weights that go with it must nearly meet the constraint.
+        near = np.all(np.abs(upper.omega - omega) <= _NEAR * (1 + np.abs(omega)))
+        if not (near and np.isfinite(lower + upper.value + value)):
+            error = np.inf
+        candidate = Candidate(
+            value=value,
+            lam=mu,
+            omega=omega,
+            solver_status=status,
+            accurate=bool(error < ACCURACY * scale_of(value, form)),
+            interior=upper.interior,
+            totals=s,
+            reward=reward,
+        )
+        return candidate, error
+
+    def _tidy_versions(self, mu: Array) -> list[Array]:
+        return [self.problem.form.totals.tidied(mu, idle) for idle in _IDLE_LEVELS]
+
+    def _dual_at(self, point: Array, s: Array) -> _DualValue:
+        form = self.problem.form
+        knots = form.rows.knots(self.F)
+        for shrinkage in _SHRINKAGES:
+            mu = point * (1 - shrinkage)
+            level, omega, curvature = form.rows.jet(self.G, knots, form.X.apply(mu))
+            reward = form.totals.reward_at(mu, s)
+            if np.isfinite(value := reward - float(form.rows.base @ level)):
+                return _DualValue(value, reward, mu, omega, curvature)
+        return _DualValue(-np.inf, reward, mu, omega, curvature)
+
+
+class Primal(Program):
+    def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
+        form = self.problem.form
+        for settings in schedule:
+            program = programs.primal(form, self.F)
+            status = run_solver(program, self.solver, **settings)
+            price, omega = program.constraints[0].dual_value, program.var_dict["omega"].value
+            mu = None if price is None else -price
+            yield _Reading(status, mu, form.totals.solved_primal(program), omega)
+
+    def value(self, lower: float, omega: Array, s: Array) -> float:
+        form = self.problem.form
+        return float(form.rows.base @ self.F.level(omega)[0] + form.totals.nearest(s, s)[1])
+
+
+class Dual(Program):
+    def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
+        for settings in schedule:
+            yield self._solve(settings, with_weights=False)
+        # Where g jumps or is very steep, λ does not give the weights, but the solver can.
+        yield self._solve(schedule[:2][-1], with_weights=True)
+
+    def _solve(self, settings: Settings, *, with_weights: bool) -> _Reading:
+        form = self.problem.form
+        program = programs.dual(form, self.G, with_weights=with_weights)
+        status = run_solver(program, self.solver, **settings)
+        mass = program.constraints[-1].dual_value if with_weights else None
+        omega = None if mass is None else mass / form.rows.base
+        s = form.totals.solved_dual(program.constraints)
+        return _Reading(status, program.var_dict["lam"].value, s, omega)
+
+    def value(self, lower: float, omega: Array, s: Array) -> float:
+        return lower

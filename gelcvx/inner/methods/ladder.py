@@ -1,0 +1,135 @@
+"""The one ladder of recovery: each method offers ever more careful candidates in turn."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from gelcvx.divergences.convex import Convex
+from gelcvx.divergences.divergence import Divergence
+from gelcvx.inner.methods import conic
+from gelcvx.inner.methods.candidate import Candidate
+from gelcvx.inner.methods.near_boundary import as_candidate, in_ever_better_bases
+from gelcvx.inner.methods.newton import ascend
+from gelcvx.inner.methods.preconditioning import Whitened, precondition
+from gelcvx.inner.methods.proximal import solve_by_proximal_newton
+from gelcvx.inner.statement import Form
+from gelcvx.numerics.kernels import transposed
+from gelcvx.numerics.solvers import solver_name
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """One way to solve a problem. `solver` is the CVXPY solver of a program."""
+
+    name: ClassVar[str]
+    solver: str | None = None
+
+    def sides(self, divergence: Divergence) -> tuple[Convex, Convex]:
+        """(G, F) as this method sees them: the side that it uses, and that side's conjugate."""
+        return divergence.dual_side, divergence.dual_side.conjugate
+
+    def candidates(self, form: Form, divergence: Divergence) -> Iterator[Candidate]:
+        """Ever more careful candidates; the caller stops when it has seen enough."""
+        G, F = self.sides(divergence)
+        if form.totals.rest is None and not form.X.magnitudes(form.rows.base).any():
+            yield _unconstrained(form, G, F)
+            return
+        # Tolerances suit base weights of about 1. Dividing by a power of two rounds nothing.
+        unit = 2.0 ** round(np.log2(form.rows.base.mean()))
+        for candidate in self._candidates(form.scaled(unit), G, F):
+            yield candidate.scaled(unit)
+
+    @abstractmethod
+    def _candidates(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]: ...
+
+    def best(self, form: Form, divergence: Divergence) -> Candidate:
+        """The first accurate candidate, for a problem that is known to be strictly feasible."""
+        candidates = self.candidates(form, divergence)
+        return first_accurate(next(candidates), candidates)
+
+    def if_optimal(self, form: Form, divergence: Divergence) -> Candidate | None:
+        """The solution, if the method can show it optimal with no exact verdict on feasibility."""
+        for candidate in self.candidates(form, divergence):
+            if candidate.accurate or not candidate.interior:
+                break
+        return candidate if candidate.is_optimal else None
+
+
+class Newton(Method):
+    """The fast path. Dense equalities have a compiled loop, and all else the proximal one."""
+
+    name = "newton"
+
+    def _candidates(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]:
+        problem = precondition(form)
+        if not (isinstance(problem, Whitened) and form.has_only_equalities):
+            yield problem.restore(solve_by_proximal_newton(problem, G, F), F)
+            return
+        Y, fixed = problem.form.X.values, form.totals.fixed
+        goal = problem.form.totals.goal(fixed)
+        ascent = ascend(transposed(Y), G, counts=form.rows.base, target=goal)
+        reward = float(goal @ ascent.lam)
+        yield problem.restore(as_candidate(ascent, ascent.lam, fixed, reward), F)
+        yield from in_ever_better_bases(form, problem.basis, G)
+
+
+class _Conic(Method):
+    program: ClassVar[type[conic.Program]]
+
+    def _candidates(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]:
+        problem = precondition(form)
+        for candidate in self.program(problem, G, F, self.solver or "CLARABEL").candidates():
+            yield problem.restore(candidate, F)
+
+
+class PrimalProgram(_Conic):
+    name, program = "primal", conic.Primal
+
+    def sides(self, divergence: Divergence) -> tuple[Convex, Convex]:
+        return divergence.primal_side.conjugate, divergence.primal_side
+
+
+class DualProgram(_Conic):
+    name, program = "dual", conic.Dual
+
+
+NEWTON = Newton()
+
+
+def as_method(name: str, solver: str | None = None) -> Method:
+    methods = {method.name: method for method in (Newton, PrimalProgram, DualProgram)}
+    if name not in methods:
+        raise ValueError(f"method must be 'newton', 'primal' or 'dual', not {name!r}")
+    if solver is not None:
+        if name == Newton.name:
+            raise ValueError("solver applies to method='primal' and 'dual', not to 'newton'")
+        solver_name(solver)
+    return methods[name](solver)  # type: ignore[abstract]
+
+
+def first_accurate(candidate: Candidate, others: Iterator[Candidate]) -> Candidate:
+    while not candidate.accurate and (other := next(others, None)) is not None:
+        if np.isfinite(other.value) or not np.isfinite(candidate.value):
+            candidate = other
+    return candidate
+
+
+def _unconstrained(form: Form, G: Convex, F: Convex) -> Candidate:
+    """Every entry of X is 0, so each weight is at its own best, and λ = 0."""
+    (n, m), fixed = form.X.shape, form.totals.fixed
+    level, omega, _ = form.rows.jet(G, form.rows.knots(F), np.zeros(n))
+    return Candidate(
+        value=0.0 - float(form.rows.base @ level),
+        lam=np.zeros(m),
+        omega=omega,
+        solver_status="not needed",
+        accurate=True,
+        interior=not form.totals.goal(fixed).any(),
+        totals=fixed,
+        reward=0.0,
+    )

@@ -1,0 +1,195 @@
+"""Newton's method on the dual of any problem: with bounds, a sparse matrix or any target.
+
+The dual is −h*(−λ) − Σ d_i G_i(λ'X_i). Each step replaces the sum by its quadratic model, with the
+gradient ŝ = Σ d_i ω_i X_i and the Hessian H, and keeps h* as it is. Written for the totals, that is
+
+    s = argmin  ½(s − ŝ)'H⁻¹(s − ŝ) + λ's + h(s),        λ⁺ = λ + H⁻¹(s − ŝ),
+
+a problem in m variables that each target solves in its own way. For s = t it is the usual step.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, solve_triangular
+
+from gelcvx.arrays import NONE, Array
+from gelcvx.divergences.convex import Convex
+from gelcvx.inner.methods.candidate import Candidate, scale_of
+from gelcvx.inner.methods.preconditioning import Preconditioned
+from gelcvx.inner.methods.upper_bound import upper_bound
+from gelcvx.inner.statement import Form
+
+#: H is singular where columns repeat or weights sit at their bounds, so this share of Σ d_i is
+#: added to its diagonal at first. Each full step divides it by ten, down to the least.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-4, 1e-10, 1.0
+#: A step must gain this share of what its quadratic model promises.
+_SUFFICIENT_GAIN = 0.05
+#: A step that fails is shortened by this factor, down to the shortest.
+_SHORTEN, _SHORTEST = 4.0, 1e-14
+#: The iteration has converged when a step would move a typical λ'X_i by less than this.
+_SETTLED = 1e-12
+#: A λ'X_i of this size has no digits left, and means that the dual is unbounded.
+_RUNAWAY = 1e13
+_MOST_STEPS = 200
+#: An accurate value is within this share of the primal's at feasible weights, or within so many
+#: times the precision of the target's own step.
+_ACCURACY, _TIMES_THE_PRECISION = 1e-9, 30
+#: A separating λ must clear the target by this share of the two sides, if no proof is to follow.
+_CLEAR = 1e-7
+#: As λ runs away, a λ'X_i under this share of the largest stays put, and stands for 0.
+_NEGLIGIBLE = 1e-11
+
+
+class _Point(NamedTuple):
+    mu: Array
+    s: Array
+    value: float
+    omega: Array
+    curvature: Array
+
+
+class _Step(NamedTuple):
+    """The multipliers and totals after a step, the target's part of the dual, and ‖step‖² in H."""
+
+    mu: Array
+    s: Array
+    reward: float
+    decrement: float
+
+
+@dataclass(frozen=True)
+class QuadraticModel:
+    """The gradient and Hessian of Σ d_i G_i(μ'Y_i) at μ.
+
+    With a `softness` κ the dual also loses κ·Σd·‖μ‖²/2. Every miss of the target then has a finite
+    cost, which leads a search toward a feasible θ.
+    """
+
+    form: Form
+    mu: Array
+    gradient: Array
+    H: Array
+    softness: float = 0.0
+
+    @classmethod
+    def at(
+        cls, form: Form, mu: Array, omega: Array, curvature: Array, softness: float = 0.0
+    ) -> QuadraticModel:
+        base = form.rows.base
+        return cls(form, mu, form.X.adjoint(base * omega), form.X.gram(base * curvature), softness)
+
+    def step(self, damping: float = _LEAST_DAMPING, length: float = 1.0) -> _Step:
+        totals, weight = self.form.totals, self.form.rows.base.sum()
+        identity = weight * np.eye(len(self.mu))
+        H = (self.H + damping * np.maximum(identity, np.diag(self.H.diagonal()))) / length
+        L = np.linalg.cholesky(H + self.softness * identity)
+        if totals.rest is None:
+            s, cost, miss = totals.fixed, 0.0, totals.goal(totals.fixed) - self.gradient
+        else:
+            reached = totals.settled + np.linalg.solve(totals.T.T, self.gradient)
+            A, b = (solve_triangular(L, x, lower=True) for x in (totals.T.T, -H @ self.mu))
+            change, cost = totals.step(A, b, reached)
+            s, miss = totals.whole((reached + change)[len(totals.fixed) :]), totals.T.T @ change
+        pull = miss - self.softness * weight * self.mu
+        move = cho_solve((L, True), pull, check_finite=False)
+        mu = self.mu + move
+        reward = mu @ (self.gradient + miss) + cost - self.softness * weight * (mu @ mu) / 2
+        return _Step(mu, s, float(reward), float(move @ pull))
+
+
+@np.errstate(all="ignore")
+def solve_by_proximal_newton(
+    problem: Preconditioned, G: Convex, F: Convex, softness: float = 0.0
+) -> Candidate:
+    form = problem.form
+    point, outcome = _ascend(form, G, F, softness)
+    if not len(point.s):
+        return Candidate.nothing(form, outcome)
+    point = point._replace(mu=form.totals.tidied(point.mu))
+    value, omega, accurate, interior = point.value, point.omega, False, False
+    reward = form.totals.reward_at(point.mu, point.s)
+    if softness:
+        accurate = interior = outcome == "converged"
+    elif outcome != "separated":
+        level = form.rows.jet(G, form.rows.knots(F), form.X.apply(point.mu))[0]
+        value = reward - float(form.rows.base @ level)
+        upper = upper_bound(form, problem.spanning, F, point.s, point.mu, omega, point.curvature)
+        tolerance = max(_ACCURACY, _TIMES_THE_PRECISION * form.totals.precision)
+        accurate = abs(upper.value - value) <= tolerance * scale_of(value, form) + _noise(form, 0.0)
+        omega, interior = (upper.omega, upper.interior) if accurate else (omega, False)
+    return Candidate(
+        value=value,
+        lam=point.mu,
+        omega=omega,
+        solver_status=outcome,
+        accurate=accurate,
+        interior=interior,
+        separates=outcome == "separated",
+        totals=point.s,
+        reward=reward,
+    )
+
+
+def _ascend(form: Form, G: Convex, F: Convex, softness: float) -> tuple[_Point, str]:
+    base, knots, totals = form.rows.base, form.rows.knots(F), form.totals
+
+    def evaluate(mu: Array, s: Array, reward: float) -> _Point:
+        level, omega, curvature = form.rows.jet(G, knots, form.X.apply(mu))
+        return _Point(mu, s, reward - float(base @ level), omega, curvature)
+
+    least_cost = 0.0 if totals.rest is None else totals.rest.least_cost
+    point = evaluate(np.zeros(form.X.shape[1]), NONE, least_cost)
+    damping, previous = _FIRST_DAMPING, np.inf
+    for _ in range(_MOST_STEPS):
+        model = QuadraticModel.at(form, point.mu, point.omega, point.curvature, softness)
+        if not np.isfinite(model.H).all():
+            return point, "stalled"
+        noise, length = _noise(form, point.value), 1.0
+        while True:
+            step = model.step(damping, length)
+            new = evaluate(step.mu, step.s, step.reward)
+            if -np.inf < new.value >= point.value + _SUFFICIENT_GAIN * step.decrement - noise:
+                break
+            length /= _SHORTEN
+            if length < _SHORTEST or (step.decrement < noise and len(point.s)):
+                return point, "stalled"
+        point = new
+        at_floor = previous / 4 < step.decrement < noise and damping == _LEAST_DAMPING
+        if length == 1 and (step.decrement < _SETTLED**2 * base.sum() or at_floor):
+            return point, "converged"
+        if not softness and separates(form, F, point.mu, point.s):
+            return point, "separated"
+        if np.abs(point.mu).max() > _RUNAWAY:
+            break
+        previous = step.decrement
+        damping = damping / 10 if length == 1 else min(damping * 10, _MOST_DAMPING)
+        damping = max(damping if step.decrement > noise else 0.0, _LEAST_DAMPING)
+    return point, "stalled"
+
+
+def _noise(form: Form, value: float) -> float:
+    """The error in a value of the dual, from its sum over the rows and from the target's step."""
+    size = scale_of(value, form) if np.isfinite(value) else 0.0
+    return 1e-15 * float(form.rows.base.sum()) + form.totals.precision * size
+
+
+def separates(form: Form, F: Convex, mu: Array, allowed: Array) -> bool:
+    """Whether no admissible weights can make Σ d_i ω_i λ'X_i as large as the target needs.
+
+    `allowed` are some totals that meet the target.
+    """
+    base, totals, v = form.rows.base, form.totals, form.X.apply(mu)
+    low, high = form.rows.ends(F.domain)
+    v = np.where(np.abs(v) < _NEGLIGIBLE * np.abs(v).max(), 0.0, v)
+    terms = base * np.where(v == 0, 0.0, v * np.where(v > 0, high, low))
+    reach, most_needed = terms.sum(), mu @ totals.goal(allowed)
+    if not reach <= most_needed:
+        return False
+    if totals.rest is None and np.all(v < 0) and np.all(low == 0) and most_needed >= 0:
+        return True  # the origin is outside the hull, so no weights but zero can do
+    needed = totals.support(totals.multipliers(mu), float(base.sum()))
+    return bool(reach + _CLEAR * (np.abs(terms).sum() + base @ np.abs(v)) < needed)

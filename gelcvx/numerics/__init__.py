@@ -1,0 +1,1 @@
+"""Linear algebra, exact arithmetic and differences, which know nothing of GEL."""

@@ -1,0 +1,1 @@
+"""The functions of θ that estimators minimise, with their gradients and Hessians."""

@@ -1,0 +1,72 @@
+"""The criterion of the minimum-discrepancy estimator with Σ ω_i = n, from section S13.3.
+
+The constraint is one more moment, the constant 1, whose total is n and whose multiplier is μ.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gelcvx.arrays import NONE, Array
+from gelcvx.inner.methods.ladder import NEWTON
+from gelcvx.inner.methods.newton import ABOVE_CEILING, CONVERGED, SEPARATED, Ascent, ascend
+from gelcvx.moments.base import Local
+from gelcvx.outer.criteria.base import Point
+from gelcvx.outer.criteria.profile import Profile
+
+
+@dataclass(frozen=True)
+class Normalized(Profile):
+    """The inner solution has (μ, λ), and a `Point` keeps λ alone."""
+
+    def inner(self, local: Local, start: Array = NONE, ceiling: float = np.inf) -> Ascent | None:
+        if self.method == NEWTON:
+            XT, mass = _with_constant(local), self.moments.mass
+            target = np.append(mass.sum(), np.zeros(self.moments.m))
+            start = np.append(0.0, start) if len(start) else NONE
+            G = self.divergence.dual_side
+            found = ascend(XT, G, start, counts=mass, target=target, ceiling=ceiling)
+            if found.outcome == CONVERGED:
+                return found
+            if found.outcome in (SEPARATED, ABOVE_CEILING):
+                return None
+        return self._by_method(local, normalize=True)
+
+    def differentiate(self, x: Array, local: Local, inner: Ascent) -> Point | None:
+        slope, hessian, drift = self._derivatives(local, inner)
+        return Point(x, inner.value, slope, hessian, inner.lam[1:], drift[:, 1:]).if_finite()
+
+    def _derivatives(self, local: Local, inner: Ascent) -> tuple[Array, Array, Array]:
+        """The gradient and Hessian of the value, and the derivative of (μ, λ)."""
+        lam, mass = inner.lam[1:], self.moments.mass
+        slope, direct, mixed = local.second_order(lam, mass * inner.omega, mass * inner.curvature)
+        mixed = np.column_stack([local.pull(lam) @ (mass * inner.curvature), mixed])
+        drift = -lapack.dpotrs(inner.factor.T, mixed.T)[0].T
+        return -slope, -direct - drift @ mixed.T, drift
+
+    def _solved(self, point: Point) -> tuple[Local, Ascent]:
+        """The solution at a point, with its own Hessian and not that of an earlier step."""
+        local = self.moments.at(point.x)
+        inner = self.inner(local, point.lam)
+        assert inner is not None
+        XT, mass = _with_constant(local), self.moments.mass
+        curvature = self.divergence.dual_side.jet(inner.lam @ XT)[2]
+        factor = np.linalg.cholesky((XT * (mass * curvature)) @ XT.T)
+        return local, inner._replace(curvature=curvature, factor=factor)
+
+    def raw_weights(self, point: Point) -> Array:
+        return self._solved(point)[1].omega
+
+    def scores(self, point: Point, basis: Array) -> Array:
+        """The value's derivative in the count of row i is μ − G(μ + λ'U_i)."""
+        local, inner = self._solved(point)
+        drift = basis.T @ self._derivatives(local, inner)[2]
+        moved = drift @ _with_constant(local) + basis.T @ local.pull(inner.lam[1:])
+        return drift[:, :1] - inner.omega * moved
+
+
+def _with_constant(local: Local) -> Array:
+    return np.vstack([np.ones(local.XT.shape[1]), local.UT])
