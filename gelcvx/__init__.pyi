@@ -16,6 +16,7 @@ from .divergences.family import cressie_read as cressie_read
 from .inference.calibration import Bootstrap as Bootstrap
 from .inference.sets import ConfidenceSet as ConfidenceSet
 from .inference.tests import TestResult as TestResult
+from .inner.ball import Ball as Ball
 from .inner.duality import DualityReport as DualityReport
 from .inner.enclosure.result import Enclosure as Enclosure
 from .inner.feasibility.certificate import HullCertificate as HullCertificate

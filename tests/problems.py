@@ -18,7 +18,7 @@ PRIMALS = {
     "Hellinger": lambda w: 2 * (w + 1) - 4 * cp.sqrt(w),
     "Neyman": lambda w: (w + cp.inv_pos(w)) / 2 - 1,
 }
-KINDS = ("point", "between", "ridge", "function")
+KINDS = ("point", "between", "ball", "ridge", "function")
 CELLS = list(product(PRIMALS, KINDS))
 
 
@@ -93,6 +93,8 @@ def _target(kind, rng, mean, N):
             + [a[j] >= low[j] for j in range(m) if side[j] in (0, 2)]
             + [a[j] <= high[j] for j in range(m) if side[j] in (0, 3)],
         )
+    if kind == "ball":
+        return gc.Ball(N * mean, N * size), lambda a: (0, [cp.norm(a - mean) <= size])
     if kind == "ridge":
         strength = 10 ** rng.uniform(-1, 2)
         return gc.Ridge(N * mean, strength / N), lambda a: (

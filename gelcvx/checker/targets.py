@@ -102,7 +102,28 @@ class ClaimedRidge(ClaimedTarget):
         return f"any s, at the cost h(s) = ({self.strength})·|s − ({centre})|²/2"
 
 
-_KINDS: dict[str, Any] = {"between": ClaimedBox, "ridge": ClaimedRidge}
+class ClaimedBall(ClaimedTarget):
+    def __init__(self, claim: Mapping[str, Any], m: int) -> None:
+        self.centre, self.radius = numbers(claim["centre"], m, "centres"), fmpq(claim["radius"])
+        require(self.radius > 0, "the radius must be positive")
+        self.fixed = [None] * m
+
+    def allows(self, s: Vector) -> bool:
+        return _squared_distance(s, self.centre) <= self.radius**2
+
+    def compare_support(self, lam: Vector, x: fmpq) -> int:
+        """The least λ's is λ'c − r·‖λ‖, so the squares are compared."""
+        lead = _dot(lam, self.centre) - x
+        return -1 if lead < 0 else _sign(lead**2 - self.radius**2 * _dot(lam, lam))
+
+    def reward(self, lam: Vector) -> arb:
+        return arb(_dot(lam, self.centre)) - arb(self.radius) * arb(_dot(lam, lam)).sqrt()
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f"|s − ({', '.join(map(str, self.centre))})| ≤ {self.radius}"
+
+
+_KINDS: dict[str, Any] = {"between": ClaimedBox, "ridge": ClaimedRidge, "ball": ClaimedBall}
 
 
 def read_target(claim: Mapping[str, Any], m: int) -> ClaimedTarget:
