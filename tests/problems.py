@@ -51,7 +51,8 @@ class Case:
         if self.bounds is not None:
             constraints += [w >= self.bounds[0], w <= self.bounds[1]]
         positive = [] if self.name == "CUE" else [w >= 0]
-        if cp.Problem(cp.Minimize(0), constraints + positive).solve("CLARABEL") == np.inf:
+        feasibility = cp.Problem(cp.Minimize(0), constraints + positive)
+        if feasibility.solve("CLARABEL" if self.kind == "ball" else "SCIPY") == np.inf:
             return np.inf
         total = share @ PRIMALS[self.name](w) + len(share) * cost
         for tolerance, step, unit in product((1e-11, 1e-10, 1e-9), (0.99, 0.8), (1, 1e3)):
@@ -60,7 +61,7 @@ class Case:
             with suppress(cp.SolverError):
                 program.solve("CLARABEL", max_step_fraction=step, **tight)
             if program.status == "optimal":
-                return program.value * unit * self.d.mean()
+                return program.solution.opt_val * unit * self.d.mean()
         return np.nan
 
 

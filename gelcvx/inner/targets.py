@@ -260,6 +260,8 @@ def per_column(
         return np.full(len(names), absent)
     if isinstance(values, Mapping) or _is_labelled(values, names):
         values = _by_name(values, names, argument, absent)
+    if isinstance(values, list | tuple) and absent is not None:
+        values = [absent if value is None else value for value in values]
     vector = as_floats(values, argument)
     if vector.shape not in ((), (len(names),)):
         raise ValueError(

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from gelcvx.arrays import Array
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, EL, ET, HELLINGER, as_divergence
 from gelcvx.inner.methods.ladder import Method
 from gelcvx.moments.system import System
-from gelcvx.numerics.rank import column_sizes, null_space
+from gelcvx.numerics.rank import null_space
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.criteria.base import Criterion
 from gelcvx.outer.criteria.normalized import Normalized
@@ -91,23 +92,27 @@ class RelaxedMD(Estimator):
         """Totals that are within their limits say nothing about θ, so the others must fix it."""
         system, theta = estimate.problem.system, estimate.theta
         problem = self.inner_problem(system, theta)
-        solution, steps = problem.solve(), _STEP * estimate.steps.T
+        solution = problem.solve()
         held = solution.prices["binds"].to_numpy() | problem.statement.target.is_strictly_convex
-        if held.all() or not len(steps):
+        if held.all() or not estimate.steps.size:
             return None
-        mass, U = solution.counts * solution.raw_weights, system.U(theta)
-        changes = [system.U(theta + step) - U for step in steps]
-        changes = [
-            c if np.isfinite(c).all() else U - system.U(theta - s)
-            for c, s in zip(changes, steps, strict=True)
-        ]
-        slopes = (mass @ np.array(changes) / column_sizes(U))[:, held].T
-        if not null_space(slopes).size or (estimate.on_bounds and held.any()):
+        mass = solution.counts * solution.raw_weights
+        totals = [mass @ _change(system, theta, _STEP * step) for step in estimate.steps.T]
+        slopes = np.array(totals).T[held]
+        if held.any():  # then Q has a slope, which can press θ against its bounds
+            slopes = np.vstack([slopes, estimate.steps[estimate.on_bounds]])
+        if not null_space(slopes).size:
             return None
         return (
             f"only {held.sum()} of the {len(held)} targets bind there, too few to fix θ, so a "
             "whole set of θ is as good. Tighten the target, or map that set with model.profile()"
         )
+
+
+def _change(system: System, theta: Array, step: Array) -> Array:
+    """The change in U over a step, which is taken backward at the edge of U's domain."""
+    forward = system.U(theta + step) - system.U(theta)
+    return forward if np.isfinite(forward).all() else system.U(theta) - system.U(theta - step)
 
 
 @dataclass(frozen=True)
