@@ -12,6 +12,8 @@ Index = NDArray[np.intp]
 
 #: Stands for an absent per-row vector, such as counts when every row counts once.
 NONE: Array = np.empty(0)
+#: One floating-point operation errs by at most half this share of its result.
+ROUNDING = 2.0**-52
 
 
 def as_floats(values: ArrayLike, argument: str) -> Array:
@@ -169,7 +171,7 @@ def as_counts(values: ArrayLike | None, n: int, U: object = None) -> Array:
 def product_rounding(X: Array, coefficients: Array) -> Array:
     """A bound on the rounding error in each entry of ``X @ coefficients``."""
     operations = np.count_nonzero(coefficients) + 2
-    return 2.0**-52 * operations * (np.abs(X) @ np.abs(coefficients))
+    return ROUNDING * operations * (np.abs(X) @ np.abs(coefficients))
 
 
 def require_count(value: object, argument: str, least: int) -> None:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -110,21 +111,25 @@ def _target(kind, rng, mean, N):
     return (lambda s: [cp.Constant(N) * h(s / N)[0], *h(s / N)[1]]), h
 
 
-def faults(found):
-    """The ways in which gelcvx disagrees with the plain program, and its largest relative error."""
-    Q, problem, wrong, worst = found.reference(), found.problem(), [], 0.0
-    if np.isnan(Q):
-        return ["the plain program failed"], worst
-    for method in ("newton", "primal", "dual"):
-        solution = problem.solve(method=method)
-        if solution.status != ("optimal" if np.inf > Q else "outside_hull"):
-            wrong.append(f"{method} is {solution.status}, but Q = {Q}")
-        elif np.inf > Q:
-            # Where the target does not bind Q is 0, which the plain program has to about 1e-9.
-            error = abs(solution.value - Q) / max(Q, 1e-2 * found.d.mean())
-            worst = max(worst, error)
-            if not error <= 1e-6:
-                wrong.append(f"{method} gives {solution.value}, not {Q}")
-        elif found.kind != "function" and not solution.certificate.verify(found.X):
-            wrong.append(f"the certificate of {method} is refused")
-    return wrong, worst
+class Comparison(NamedTuple):
+    outcome: str
+    faults: list
+    error: float
+
+
+def compare(found):
+    """How each of the three methods does beside the plain program."""
+    Q, problem = found.reference(), found.problem()
+    solutions = [problem.solve(method=method) for method in ("newton", "primal", "dual")]
+    status = "optimal" if np.inf > Q else "outside_hull"
+    faults = [f"{s.method} is {s.status}, but Q = {Q}" for s in solutions if s.status != status]
+    if faults or np.isnan(Q):
+        return Comparison("in doubt", faults or ["the plain program failed"], 0.0)
+    if np.inf == Q:
+        if found.kind == "function":
+            return Comparison("infeasible, with a function as its target", [], 0.0)
+        refused = [s.method for s in solutions if not s.certificate.verify(found.X)]
+        return Comparison("certified infeasible", refused, 0.0)
+    # Where the target does not bind Q is 0, and the plain program has that to about 1e-9.
+    error = max(abs(s.value - Q) for s in solutions) / max(Q, 1e-2 * found.d.mean())
+    return Comparison("feasible", [] if error <= 1e-6 else [f"the error is {error:.1e}"], error)

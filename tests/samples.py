@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import gelcvx as gc
+from gelcvx.checker.document import SavedCertificate
 
 DATA = Path(__file__).parent / "data"
 FITS = json.loads((DATA / "fits.json").read_text())
@@ -60,3 +61,9 @@ def dense_scan(y, D, W, divergence, points=400):
     angles = np.linspace(0, np.pi, points, endpoint=False)
     residuals = np.outer(np.cos(angles), y) - np.outer(np.sin(angles), D[:, 0])
     return [2 * gc.solve(W * e[:, None], divergence).value for e in residuals]
+
+
+def resealed(kind, claim, U):
+    """The verdict on a claim with a fresh hash and digest, so that only mathematics refuses it."""
+    U = np.asarray(U, dtype=float).reshape(len(U), -1)
+    return SavedCertificate.of(kind, claim, U, [f"U{j}" for j in range(U.shape[1])]).verify(U)

@@ -17,6 +17,7 @@ import numpy as np
 
 from gelcvx.arrays import Array
 from gelcvx.inner.methods.newton import ascend_for_each_sign
+from gelcvx.numerics.rank import column_sizes
 from gelcvx.outer.estimation import Estimator
 
 #: The number of draws, which leaves an error of 0.005 in a p-value of 0.05.
@@ -32,7 +33,7 @@ def unmoved(U: Array, slopes: Array) -> Array:
 
     `slopes` is the Jacobian of the total of U, with one row for each free direction of θ.
     """
-    units = np.maximum(np.abs(U).max(axis=0), np.finfo(float).tiny)
+    units = column_sizes(U)
     U, slopes = U / units, slopes / units
     combinations = np.linalg.svd(slopes)[2][len(slopes) :].T
     basis, sizes, _ = np.linalg.svd(U @ combinations, full_matrices=False)

@@ -6,11 +6,11 @@ import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import qr
 
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
 from gelcvx.inference.references import ChiSquared, Reference
+from gelcvx.numerics.rank import column_sizes, leading_columns
 from gelcvx.outer.acceptance import require_not_undercut, require_regular_restrictions
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.errors import EstimationError
@@ -107,10 +107,9 @@ def contrasts(estimate: Estimate, null: Constraints, theta: Array) -> Array:
     slopes = null.jacobian(theta, metric)
     if not np.isfinite(slopes).all():
         raise ValueError(f"the restrictions are not finite near θ = {theta}")
-    slopes /= np.maximum(np.abs(slopes).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    slopes /= column_sizes(slopes.T)[:, None]
     within = slopes @ np.linalg.qr(np.linalg.solve(metric, steps))[0]
-    pivots, order = qr(within.T, mode="r", pivoting=True)
-    added = order[: np.count_nonzero(np.abs(pivots.diagonal()) > _NO_SLOPE)]
+    added = leading_columns(within.T, _NO_SLOPE)
     if not len(added):
         raise ValueError("the restrictions add nothing to those of the fit, or have zero gradient")
     rows = np.vstack(

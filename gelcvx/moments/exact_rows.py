@@ -10,11 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import qr
 
 from gelcvx.arrays import Array, Index
 from gelcvx.checker.redundancy import REDUNDANCY
 from gelcvx.moments.linear import LinearMoments
+from gelcvx.numerics.rank import column_sizes, pivots
 from gelcvx.numerics.whitening import Basis, find_basis
 
 _CHUNK = 16384
@@ -116,6 +116,5 @@ def can_be_fitted(Z: Array) -> bool:
 
 def independent_rows(Z: Array) -> Array:
     """A subset of the rows that spans them all."""
-    sizes = np.maximum(np.abs(Z).max(axis=0), 1e-300)
-    _, order = qr((Z / sizes).T, mode="r", pivoting=True)
+    order, _ = pivots((Z / column_sizes(Z)).T)
     return Z[np.sort(order[: _rank(Z)])]

@@ -1,4 +1,4 @@
-"""Numerical derivatives of the moments along one parameter, whatever its units.
+"""Numerical derivatives: along given steps, or of the moments along a parameter in any units.
 
 A parameter's unit is the distance that moves U by its own size, or moves U's slope by its own size
 if that comes sooner. The step is a fixed share of the unit, so the two are found together.
@@ -72,6 +72,21 @@ def _differences(shifted: Shifted, U: Array, step: float) -> tuple[Array, Array,
     side, near = (1.0, up) if np.isfinite(up).all() else (-1.0, down)
     far = shifted(2 * side * step)
     return (4 * near - far - 3 * U) / (2 * side * step), (far - 2 * near + U) / step**2, side
+
+
+def derivatives(
+    function: Callable[[Array], Array], x: Array, directions: Array, step: float
+) -> Array:
+    """The derivative of a function along each row of `directions`, as the rows of the result."""
+
+    def along(direction: Array) -> Array:
+        up, down = function(x + step * direction), function(x - step * direction)
+        if np.isfinite(up).all() == np.isfinite(down).all():
+            return (up - down) / (2 * step)
+        # At the edge of the function's domain, only one side has values.
+        return (up - function(x) if np.isfinite(up).all() else function(x) - down) / step
+
+    return np.array([along(direction) for direction in directions])
 
 
 def secant_unit(shifted: Shifted, U: Array, distance: float) -> float | None:

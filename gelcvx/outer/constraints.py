@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gelcvx.arrays import Array
+from gelcvx.numerics.differences import derivatives
 from gelcvx.outer.parameters import Bounds, as_box
 from gelcvx.outer.restrictions import RestrictionFunction, Restrictions, linear_rows
 
@@ -66,8 +67,8 @@ class Constraints:
         """The derivative of the residuals along the columns of `metric`."""
         rows = [self.linear[:, :-1] @ metric]
         for h in self.functions:
-            changes = [h(theta + step) - h(theta - step) for step in _STEP * metric.T]
-            rows.append(np.reshape(changes, (metric.shape[1], h.size)).T / (2 * _STEP))
+            slopes = derivatives(h, theta, metric.T, _STEP)
+            rows.append(slopes.reshape(metric.shape[1], h.size).T)
         return np.vstack(rows)
 
     def require_regular(self, theta: Array, metric: Array) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gelcvx.arrays import Array
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, EL, ET, HELLINGER, as_divergence
 from gelcvx.inner.methods.ladder import Method
 from gelcvx.moments.system import System
+from gelcvx.numerics.differences import derivatives
 from gelcvx.numerics.rank import null_space
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.criteria.base import Criterion
@@ -97,8 +97,7 @@ class RelaxedMD(Estimator):
         if held.all() or not estimate.steps.size:
             return None
         mass = solution.counts * solution.raw_weights
-        totals = [mass @ _change(system, theta, _STEP * step) for step in estimate.steps.T]
-        slopes = np.array(totals).T[held]
+        slopes = (mass @ derivatives(system.U, theta, estimate.steps.T, _STEP)).T[held]
         if held.any():  # then Q has a slope, which can press θ against its bounds
             slopes = np.vstack([slopes, estimate.steps[estimate.on_bounds]])
         if not null_space(slopes).size:
@@ -107,12 +106,6 @@ class RelaxedMD(Estimator):
             f"only {held.sum()} of the {len(held)} targets bind there, too few to fix θ, so a "
             "whole set of θ is as good. Tighten the target, or map that set with model.profile()"
         )
-
-
-def _change(system: System, theta: Array, step: Array) -> Array:
-    """The change in U over a step, which is taken backward at the edge of U's domain."""
-    forward = system.U(theta + step) - system.U(theta)
-    return forward if np.isfinite(forward).all() else system.U(theta) - system.U(theta - step)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 from flint import fmpq
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import Array, as_floats
+from gelcvx.arrays import ROUNDING, Array, as_floats
 from gelcvx.checker.document import accepts, save_claim
 from gelcvx.display import Report, block
 from gelcvx.files import PathLike
@@ -118,7 +118,7 @@ class _Search:
         with np.errstate(all="ignore"):
             terms = D * corners
             residuals = y - terms.sum(axis=1)
-            rounding = 2.0**-52 * (D.shape[1] + 2) * (np.abs(y) + np.abs(terms).sum(axis=1))
+            rounding = ROUNDING * (D.shape[1] + 2) * (np.abs(y) + np.abs(terms).sum(axis=1))
             doubtful = ~(np.abs(residuals) > rounding + 1e-300)
         endless = np.where(np.isinf(corners), -np.sign(D) * np.sign(corners), 0).sum(axis=1)
         signs = np.sign(np.where(endless != 0, endless, residuals))

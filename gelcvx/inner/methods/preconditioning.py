@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from flint import fmpq_mat
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import ROUNDING, Array
 from gelcvx.divergences.convex import Convex
 from gelcvx.inner.matrices import Dense, Matrix
 from gelcvx.inner.methods.candidate import Candidate, scale_of
@@ -93,14 +93,14 @@ def _on_columns(form: Form, Y: Matrix, T: Array) -> Form:
 
 def _whiten(form: Form) -> Whitened:
     """In floats if that is safe, else in exact arithmetic. X is not all zeros."""
-    X, unit = form.X.values, np.finfo(float).eps
+    X = form.X.values
     found = find_basis(X)
     if not found.redundant and found.condition < _ILL_CONDITIONED:
         T = found.whitener
-        Y, basis, rounding = X @ T, to_matrix(T), np.abs(X) @ (unit * np.abs(T))
+        Y, basis, rounding = X @ T, to_matrix(T), np.abs(X) @ (ROUNDING * np.abs(T))
     else:
         Y, basis = _whiten_exactly(X)
-        T, rounding = to_floats(basis), unit * np.abs(Y)
+        T, rounding = to_floats(basis), ROUNDING * np.abs(Y)
     whitened = Form(Dense(Y), form.rows, replace(form.totals, T=T))
     return Whitened(whitened, list(range(Y.shape[1])), basis, rounding)
 

@@ -14,6 +14,7 @@ from gelcvx.arrays import NONE, Array
 from gelcvx.inner.methods.ladder import NEWTON
 from gelcvx.inner.methods.newton import ABOVE_CEILING, CONVERGED, SEPARATED, Ascent, ascend
 from gelcvx.moments.base import Local
+from gelcvx.numerics.kernels import products
 from gelcvx.outer.criteria.base import Point
 from gelcvx.outer.criteria.profile import Profile
 
@@ -44,18 +45,16 @@ class Normalized(Profile):
         lam, mass = inner.lam[1:], self.moments.mass
         slope, direct, mixed = local.second_order(lam, mass * inner.omega, mass * inner.curvature)
         mixed = np.column_stack([local.pull(lam) @ (mass * inner.curvature), mixed])
-        drift = -lapack.dpotrs(inner.factor.T, mixed.T)[0].T
+        # The inner solve's own Hessian is that of its last step but one.
+        XT = _with_constant(local)
+        drift = -lapack.dposv(products(XT, XT, mass * inner.curvature), mixed.T)[1].T
         return -slope, -direct - drift @ mixed.T, drift
 
     def _solved(self, point: Point) -> tuple[Local, Ascent]:
-        """The solution at a point, with its own Hessian and not that of an earlier step."""
         local = self.moments.at(point.x)
         inner = self.inner(local, point.lam)
         assert inner is not None
-        XT, mass = _with_constant(local), self.moments.mass
-        curvature = self.divergence.dual_side.jet(inner.lam @ XT)[2]
-        factor = np.linalg.cholesky((XT * (mass * curvature)) @ XT.T)
-        return local, inner._replace(curvature=curvature, factor=factor)
+        return local, inner
 
     def raw_weights(self, point: Point) -> Array:
         return self._solved(point)[1].omega

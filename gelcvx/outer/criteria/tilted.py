@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gelcvx.inner.methods.newton import (
     Ascent,
 )
 from gelcvx.moments.base import Local
+from gelcvx.numerics.differences import derivatives
 from gelcvx.outer.criteria.base import Point
 from gelcvx.outer.criteria.profile import Profile
 
@@ -66,14 +68,8 @@ class Tilted(Profile):
 
     def scores(self, point: Point, basis: Array) -> Array:
         """By central differences, or by one-sided ones beside a bound or the edge of the hull."""
-        scores = np.empty((basis.shape[1], self.moments.n))
-        for row, step in zip(scores, _SCORE_STEP * basis.T, strict=True):
-            up, down = (self._contributions(point.x + s, point) for s in (step, -step))
-            row[:] = (up - down) / 2
-            if np.isnan(row).any():
-                here = self._contributions(point.x, point)
-                row[:] = here - down if np.isnan(up).any() else up - here
-        return scores / _SCORE_STEP
+        contributions = partial(self._contributions, near=point)
+        return derivatives(contributions, point.x, basis.T, _SCORE_STEP)
 
     def _contributions(self, x: Array, near: Point) -> Array:
         """The derivative of the value at x in each row's count; NaN where there is no value."""

@@ -13,9 +13,13 @@ import numpy as np
 
 from gelcvx.arrays import Array
 from gelcvx.moments.base import Moments
-from gelcvx.numerics.rank import null_space
+from gelcvx.numerics.differences import derivatives
+from gelcvx.numerics.rank import NEGLIGIBLE, column_sizes, null_space
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.criteria.base import Point
+
+#: The step, in natural units, by which slopes that are differences themselves are differenced.
+_BEND_STEP = 1e-4
 
 
 class Chart(NamedTuple):
@@ -109,12 +113,12 @@ class ThetaSpace:
         for _ in range(60):
             miss = np.concatenate([c.residuals(theta), (theta - goal)[held]])
             C = np.vstack([c.jacobian(theta, self.metric), self.metric[held]])
-            sizes = np.maximum(np.abs(C).max(axis=1), 1e-300)
+            sizes = column_sizes(C.T)
             if not np.isfinite(miss.sum() + sizes.sum()):
                 return None
             rounding = min(1e-11 + 1e-14 * np.abs(theta / self._units).max(), 1e-7)
             if np.abs(miss / sizes).max(initial=0) > rounding:
-                step = np.linalg.lstsq(C / sizes[:, None], -miss / sizes, rcond=1e-9)[0]
+                step = np.linalg.lstsq(C / sizes[:, None], -miss / sizes, rcond=NEGLIGIBLE)[0]
                 theta = theta + self.metric @ step
                 continue
             excess = np.maximum(c.lower - theta, theta - c.upper) / self._units
@@ -147,21 +151,17 @@ class ThetaSpace:
 
     def _multipliers(self, point: Point, theta: Array, held: list[int]) -> Array:
         C = np.vstack([self.constraints.jacobian(theta, self.metric), self.metric[held]])
-        sizes = np.maximum(np.abs(C).max(axis=1), 1e-300)
+        sizes = column_sizes(C.T)
         gradient = point.gradient @ self._axes @ self.metric
-        return np.linalg.lstsq((C / sizes[:, None]).T, gradient, rcond=1e-9)[0] / sizes
+        return np.linalg.lstsq((C / sizes[:, None]).T, gradient, rcond=NEGLIGIBLE)[0] / sizes
 
     def _bend(self, point: Point, theta: Array, held: list[int], steps: Array) -> Array:
         """The restrictions' share of the Hessian of the Lagrangian."""
         jacobian = self.constraints.jacobian
         multipliers = self._multipliers(point, theta, held)
         multipliers = multipliers[: len(multipliers) - len(held)]
-        bend = np.array(
-            [
-                multipliers @ (jacobian(theta - s, steps) - jacobian(theta + s, steps)) / 2e-4
-                for s in 1e-4 * steps.T
-            ]
-        ).reshape(steps.shape[1], steps.shape[1])
+        bend = -derivatives(lambda t: multipliers @ jacobian(t, steps), theta, steps.T, _BEND_STEP)
+        bend = bend.reshape(steps.shape[1], steps.shape[1])
         return np.nan_to_num(bend + bend.T) / 2
 
     def loosen(self, point: Point) -> Chart | None:

@@ -17,7 +17,10 @@ import pytest
 import gelcvx as gc
 from gelcvx.studies import Study, load_study
 from gelcvx.studies.study import COLUMNS
-from tests.test_studies import IV, same
+from tests.samples import DATA
+
+IV = gc.designs.linear_iv(3, skewness=1)
+same = partial(pd.testing.assert_frame_equal, check_exact=True)
 
 
 def scaled(sd, rare=0.0):
@@ -138,7 +141,7 @@ def test_a_design_that_changes_out_of_sight_is_refused(tmp_path):
         run(save=tmp_path / "study.db")
 
 
-FIXTURE = Path(__file__).parent / "data" / "study_format_1.db"
+FIXTURE = DATA / "study_format_1.db"
 
 
 def test_format_1_still_opens_and_resumes(tmp_path):

@@ -12,8 +12,8 @@ import gelcvx as gc
 from gelcvx.outer.criteria.profile import Profile
 from gelcvx.outer.criteria.quadratic import Quadratic
 from gelcvx.outer.criteria.tilted import Tilted
+from tests.fits import euler, fit, model
 from tests.samples import MEMBERS, dense_scan, iv_sample
-from tests.test_reference import euler, fit, model
 
 
 def T_at(model, theta, divergence="EL"):

@@ -7,8 +7,8 @@ import pytest
 
 import gelcvx as gc
 from gelcvx.proofs.branching import Cell, Tree
+from tests.fits import fit, model
 from tests.samples import MEMBERS, dense_scan, iv_sample
-from tests.test_reference import fit, model
 
 DIVERGENCES = [
     *MEMBERS,

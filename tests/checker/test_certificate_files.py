@@ -24,12 +24,6 @@ def path(tmp_path):
     return tmp_path / "certificate.json"
 
 
-def resealed(kind, claim, U):
-    """The verdict on a claim with a fresh hash and digest, so that only mathematics refuses it."""
-    U = np.asarray(U, dtype=float).reshape(len(U), -1)
-    return SavedCertificate.of(kind, claim, U, [f"U{j}" for j in range(U.shape[1])]).verify(U)
-
-
 @pytest.mark.parametrize(
     ("name", "data", "statement"),
     [

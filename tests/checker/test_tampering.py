@@ -13,7 +13,7 @@ from mpmath import mp
 import gelcvx as gc
 from gelcvx.checker.functions import conjugate_bounds
 from tests.oracles import DIGITS, cressie_read_jet, dual_value, hull_position, to_mp
-from tests.test_certificate_files import resealed
+from tests.samples import resealed
 
 
 def pick(rng, choices):

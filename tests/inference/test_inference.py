@@ -9,8 +9,8 @@ from scipy import stats
 from scipy.optimize import minimize, minimize_scalar
 
 import gelcvx as gc
+from tests.fits import euler, euler_moments, fit, model
 from tests.samples import dense_scan, iv_sample
-from tests.test_reference import euler, euler_moments, fit, model
 
 Y, D, W = iv_sample(0, controls=2, excluded=4, tails=5)
 MODEL = gc.IVModel(Y, D, W)
