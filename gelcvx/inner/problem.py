@@ -63,6 +63,7 @@ class Problem(Report):
             labelled = X if hasattr(X, "shape") else None
             require_aligned({"X": labelled, "base_weights": base_weights, "bounds": bounds})
         self.statement = Statement(matrix, names, rows, as_target(target, names), bool(normalize))
+        self.statement.target.beside(matrix, rows.base).require_attainable()
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -43,6 +43,10 @@ _ADVICE = {
     Status.INACCURATE: "The value could not be confirmed. Try another method, or enclose().",
     Status.FAILED: "The solver returned no point. Try another method, or enclose().",
 }
+_OUT_OF_REACH = (
+    "No admissible weights meet the target, though they may miss it by a rounding error only. "
+    "Loosen the target or the bounds, or make it a Ridge."
+)
 
 
 class Columns(NamedTuple):
@@ -52,6 +56,7 @@ class Columns(NamedTuple):
     totals: Array
     binds: Any
     dropped: tuple[str, ...]
+    is_homogeneous: bool = True
 
     @classmethod
     def of(cls, statement: Statement, omega: Array, lam: Array) -> Columns:
@@ -60,7 +65,8 @@ class Columns(NamedTuple):
         with np.errstate(all="ignore"):
             if not statement.is_fixed.all():
                 binds |= np.abs(lam) * matrix.scales(base) > _BINDS
-            return cls(statement.names, matrix.adjoint(base * omega), binds, statement.dropped)
+            totals = matrix.adjoint(base * omega)
+        return cls(statement.names, totals, binds, statement.dropped, statement.is_homogeneous)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -108,7 +114,7 @@ class Solution(Report):
 
         The multiplier is the price of the constraint: the rate at which Q rises with the target.
         """
-        names, totals, binds, _ = self._columns
+        names, totals, binds, *_ = self._columns
         table = {"total": totals, "multiplier": self.multipliers, "binds": binds}
         return pd.DataFrame(table, pd.Index(names), copy=True)
 
@@ -133,6 +139,12 @@ class Solution(Report):
             raise ValueError("constrained weights come from a solve with normalize=True")
         return self.raw_weights
 
+    @property
+    def _advice(self) -> str:
+        if self.status is Status.OUTSIDE_HULL and not self._columns.is_homogeneous:
+            return _OUT_OF_REACH
+        return self.status.advice
+
     def __str__(self) -> str:
         rows: list[tuple[str, object]] = [
             ("status", f"{self.status} (solver: {self.solver_status})"),
@@ -145,8 +157,8 @@ class Solution(Report):
             rows.append(("λ", np.array2string(self.multipliers, precision=6, threshold=12)))
             rows.append((label, f"{omega.min():.6g} to {omega.max():.6g}, sum {total:.8g}"))
         else:
-            rows.append(("meaning", self.status.advice))
-        names, _, binds, dropped = self._columns
+            rows.append(("meaning", self._advice))
+        names, _, binds, dropped, _ = self._columns
         if self.status is Status.OPTIMAL and binds.sum() + len(dropped) < len(names):
             binding = [name for name, bound in zip(names, binds, strict=True) if bound]
             rows.append(("targets that bind", abridged(binding, 12) or "none"))

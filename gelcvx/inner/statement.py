@@ -81,7 +81,7 @@ class Statement:
 
     @cached_property
     def _split(self) -> tuple[Array, Target | None]:
-        return self.target.split(len(self.names))
+        return self.target.beside(self.matrix, self.rows.base).split(len(self.names))
 
     @property
     def is_homogeneous(self) -> bool:

@@ -24,6 +24,7 @@ from scipy.optimize import lsq_linear
 from gelcvx.arrays import Array, as_floats, require_positive
 from gelcvx.display import nearest_hint
 from gelcvx.divergences.convex import Stated
+from gelcvx.inner.matrices import Matrix
 from gelcvx.numerics.rank import column_sizes
 from gelcvx.numerics.rationals import End, to_end, to_rational, to_text
 
@@ -48,6 +49,13 @@ class Target(ABC):
     @abstractmethod
     def resolved(self, names: Sequence[str]) -> Target:
         """The target with one checked number for each of these columns, in their order."""
+
+    def beside(self, X: Matrix, base: Array) -> Target:
+        """The same target, in a form that suits the size of these totals."""
+        return self
+
+    def require_attainable(self) -> None:  # noqa: B027
+        """Raise if h is infinite everywhere, and `resolved` could not tell."""
 
     def split(self, m: int) -> tuple[Array, Target | None]:
         """The value of each total that must equal one, else NaN; and the target of the others."""
@@ -76,6 +84,13 @@ class Target(ABC):
     @abstractmethod
     def reward_at(self, lam: Array, s: Array) -> float:
         """−h*(−λ) as a number. A method found that λ's + h(s) is least at this s."""
+
+    def improved(self, A: Array, lam: Array, s: Array) -> tuple[Array, float]:
+        """Better totals than s, if `reward_at` rests on s, and by how much Q is lower there.
+
+        Moving the totals by Δ costs the rows λ'Δ + ½‖AΔ‖².
+        """
+        return s, 0.0
 
     def support(self, lam: Array, sizes: Array) -> float:
         """The least λ's over the totals where h is finite. Totals have about these `sizes`."""

@@ -103,6 +103,13 @@ class Totals:
         others, cost = self.rest.step(A[:, p:], b - A[:, :p] @ change, totals[p:])
         return np.concatenate([change, others]), cost
 
+    def improved(self, A: Array, mu: Array, s: Array) -> tuple[Array, float]:
+        """See `Target.improved`."""
+        assert self.rest is not None
+        lam = self._others(self.multipliers(mu))
+        others, gain = self.rest.improved(A[:, len(self.fixed) :], lam, self._others(s))
+        return self.whole(others), gain
+
     def in_primal(self) -> tuple[cp.Expression | Array, cp.Expression | float, list[cp.Constraint]]:
         """What Σ d_i ω_i Y_i must equal, h(s), and the constraints on s."""
         if self.rest is None:

@@ -41,7 +41,12 @@ def persistently(problem: Minimization, search: Callable[[Minimization], Estimat
 
 
 def _is_plausible(found: Estimate) -> bool:
-    if not (found.minima and found.minima[0].settled):
+    if not found.minima:
+        return False
+    point, settled, _ = found.minima[0]
+    if found.problem.criterion.ends_a_search(point, settled):
+        return True
+    if not settled:
         return False
     return found.statistic <= (chdtri(found.df, _SUSPICIOUS) if found.df else ROOT)
 

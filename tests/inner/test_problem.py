@@ -143,6 +143,29 @@ def test_a_target_that_needs_every_weight_at_its_cap_is_feasible():
     assert gc.solve([1.0, 2.0, 3.0], "ET", target=12 + 1e-12, bounds=(0.5, 2)).value == np.inf
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_sees_that_the_float_of_a_cap_is_just_too_low(method):
+    found = gc.solve(np.ones(10), "ET", target=12, bounds=(0.9, 1.2), method=method)
+    assert found.status == "outside_hull" and "rounding error" in str(found)
+
+
+@pytest.mark.parametrize("member", MEMBERS)
+@pytest.mark.parametrize("seed", range(6))
+def test_a_tolerance_on_columns_that_depend_on_each_other(member, seed):
+    rng = np.random.default_rng(seed)
+    indicators = np.hstack([np.eye(4)[rng.integers(4, size=300)] for _ in range(3)])
+    for A in (indicators, sparse.csr_array(indicators), rng.normal(size=(5, 9))):
+        d = rng.uniform(50, 300, A.shape[0])
+        t = A.T @ (d * rng.uniform(0.5, 1.6, len(d)))
+        target = gc.Between(t - 0.01 * np.abs(t), t + 0.01 * np.abs(t))
+        fast, primal = (
+            gc.solve(A, member, target=target, base_weights=d, method=method)
+            for method in ("newton", "primal")
+        )
+        assert fast.status == primal.status == "optimal"
+        assert fast.value == pytest.approx(primal.value, rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

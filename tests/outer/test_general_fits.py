@@ -17,7 +17,7 @@ RELAXED = {
     "inequalities": {"target": gc.Between([0, 0, 0, None, None], [0, 0, 0, 1, 1])},
     "ball": {"target": gc.Ball(0, 3)},
     "ridge": {"target": gc.Ridge(0, 0.01), "normalize": True},
-    "cap": {"weight_bounds": (0.65, 1.35)},
+    "cap": {"weight_bounds": (0.5, 1.5)},
     "base weights": {"base_weights": np.linspace(1e4, 1e6, len(Y))},
 }
 
@@ -38,7 +38,11 @@ def by_simplex(Q, start):
 
 @pytest.mark.parametrize("options", RELAXED.values(), ids=RELAXED)
 def test_the_estimate_minimises_the_profile(options):
-    best = by_simplex(lambda theta: LINEAR.solve(theta, "ET", **options).value, LINEAR.fit().params)
+    def Q(theta):
+        return LINEAR.solve(theta, "ET", **options).value
+
+    grid = LINEAR.fit().params.to_numpy() + np.random.default_rng(0).normal(0, 0.03, (20, 2))
+    best = by_simplex(lambda theta: min(Q(theta), 1e30), min(grid, key=Q))
     for model in (LINEAR, as_function(start=(5, -3))):
         found = model.fit("ET", **options)
         assert_allclose(found.params, best.x, atol=1e-5)
@@ -89,6 +93,20 @@ def test_outside_cressie_read_it_is_another_estimator(method):
 def test_a_set_of_minima_is_no_estimate(target):
     with pytest.raises(gc.EstimationError, match="whole set of θ"):
         LINEAR.fit(target=target, start=[3, 3], effort=0)
+
+
+def test_a_cap_that_few_theta_can_meet_is_found():
+    def least_cap(theta):
+        """The least c for which weights within 1 ± c meet the moments, by a linear program."""
+        U = moments(theta, (Y, D, W))
+        equations = np.column_stack([U.T, U.sum(axis=0)])  # in (ω − 1)/c and 1/c
+        costs, ranges = np.append(0 * Y, -1), [(-1, 1)] * len(Y) + [(0, None)]
+        return -1 / optimize.linprog(costs, A_eq=equations, b_eq=np.zeros(5), bounds=ranges).fun
+
+    options = {"xatol": 1e-3, "fatol": 1e-4}
+    least = optimize.minimize(least_cap, [1.0, 1.0], method="Nelder-Mead", options=options).fun
+    found = LINEAR.fit(weight_bounds=(1 - 1.01 * least, 1 + 1.01 * least))
+    assert found.solution.status == "optimal" and least_cap(found.params.to_numpy()) < 1.011 * least
 
 
 def test_bounds_that_no_theta_can_meet_come_with_a_certificate():

@@ -12,6 +12,7 @@ from gelcvx.arrays import Array
 from gelcvx.divergences.convex import Convex
 from gelcvx.inner import programs
 from gelcvx.inner.methods.candidate import Candidate, scale_of
+from gelcvx.inner.methods.lower_bound import lower_bound
 from gelcvx.inner.methods.preconditioning import Preconditioned
 from gelcvx.inner.methods.upper_bound import upper_bound
 from gelcvx.numerics.solvers import require_memory, run_solver
@@ -22,11 +23,6 @@ ACCURACY = 4e-7
 _NEGLIGIBLE = 1e-6
 #: The most that the solver's weights may have to move to meet the constraints.
 _NEAR = 1e-2
-#: The solver can overstep an end of G's domain by its tolerance, so λ is shrunk by these in turn.
-_SHRINKAGES = (0.0, 1e-11, 1e-9, 1e-7)
-#: A solver leaves a multiplier near 0 that should be 0. Any λ gives a lower bound, so those below
-#: each of these are tried as 0.
-_IDLE_LEVELS = (1e-10, 1e-8, 1e-6)
 
 Settings = dict[str, Any]
 
@@ -38,16 +34,6 @@ class _Reading(NamedTuple):
     mu: Array | None
     s: Array | None
     omega: Array | None
-
-
-class _DualValue(NamedTuple):
-    """The dual's objective at μ, the target's part of it, and the weights and slopes there."""
-
-    value: float
-    reward: float
-    mu: Array
-    omega: Array
-    curvature: Array
 
 
 @dataclass(frozen=True)
@@ -116,9 +102,7 @@ class Program(ABC):
         if not all(np.isfinite(x).all() for x in (point, s, omega) if x is not None):
             return Candidate.nothing(form, status), np.inf
         s = form.totals.nearest(s, s)[0]
-        choices = [point] if form.totals.rest is None else self._tidy_versions(point)
-        duals = [self._dual_at(mu, s) for mu in choices]
-        lower, reward, mu, implied, curvature = max(duals, key=lambda dual: dual.value)
+        lower, reward, mu, implied, curvature, s = lower_bound(form, self.G, self.F, point, s)
         omega = implied if omega is None else np.clip(omega, *form.rows.ends(self.F.domain))
         value = self.value(lower, omega, s)
         upper = upper_bound(form, self.problem.spanning, self.F, s, mu, omega, curvature)
@@ -138,20 +122,6 @@ class Program(ABC):
             reward=reward,
         )
         return candidate, error
-
-    def _tidy_versions(self, mu: Array) -> list[Array]:
-        return [self.problem.form.totals.tidied(mu, idle) for idle in _IDLE_LEVELS]
-
-    def _dual_at(self, point: Array, s: Array) -> _DualValue:
-        form = self.problem.form
-        knots = form.rows.knots(self.F)
-        for shrinkage in _SHRINKAGES:
-            mu = point * (1 - shrinkage)
-            level, omega, curvature = form.rows.jet(self.G, knots, form.X.apply(mu))
-            reward = form.totals.reward_at(mu, s)
-            if np.isfinite(value := reward - float(form.rows.base @ level)):
-                return _DualValue(value, reward, mu, omega, curvature)
-        return _DualValue(-np.inf, reward, mu, omega, curvature)
 
 
 class Primal(Program):

@@ -57,7 +57,9 @@ class Method(ABC):
         for candidate in self.candidates(form, divergence):
             if candidate.accurate or not candidate.interior:
                 break
-        return candidate if candidate.is_optimal else None
+        # With most weights at their bounds, feasibility may be known only to rounding error.
+        at_bounds = candidate.accurate and form.rows.bounded
+        return candidate if candidate.is_optimal or at_bounds else None
 
 
 class Newton(Method):

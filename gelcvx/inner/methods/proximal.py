@@ -19,6 +19,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.convex import Convex
 from gelcvx.inner.methods.candidate import Candidate, scale_of
+from gelcvx.inner.methods.lower_bound import lower_bound
 from gelcvx.inner.methods.preconditioning import Preconditioned
 from gelcvx.inner.methods.upper_bound import upper_bound
 from gelcvx.inner.statement import Form
@@ -40,8 +41,8 @@ _MOST_STEPS = 200
 _ACCURACY, _TIMES_THE_PRECISION = 1e-9, 30
 #: A separating λ must clear the target by this share of the two sides, if no proof is to follow.
 _CLEAR = 1e-7
-#: As λ runs away, a λ'X_i under this share of the largest stays put, and stands for 0.
-_NEGLIGIBLE = 1e-11
+#: As λ runs away, a λ'X_i under this share of its typical terms stays put, and stands for 0.
+_NEGLIGIBLE = 1e-9
 
 
 class _Point(NamedTuple):
@@ -109,27 +110,26 @@ def solve_by_proximal_newton(
     point, outcome = _ascend(form, G, F, softness)
     if not len(point.s):
         return Candidate.nothing(form, outcome)
-    point = point._replace(mu=form.totals.tidied(point.mu))
-    value, omega, accurate, interior = point.value, point.omega, False, False
-    reward = form.totals.reward_at(point.mu, point.s)
+    value, mu, omega, accurate, interior = point.value, point.mu, point.omega, False, False
+    s, reward = point.s, np.nan
     if softness:
         accurate = interior = outcome == "converged"
     elif outcome != "separated":
-        level = form.rows.jet(G, form.rows.knots(F), form.X.apply(point.mu))[0]
-        value = reward - float(form.rows.base @ level)
-        upper = upper_bound(form, problem.spanning, F, point.s, point.mu, omega, point.curvature)
+        value, reward, mu, _, _, s = lower_bound(form, G, F, mu, s)
+        upper = upper_bound(form, problem.spanning, F, s, mu, omega, point.curvature)
         tolerance = max(_ACCURACY, _TIMES_THE_PRECISION * form.totals.precision)
-        accurate = abs(upper.value - value) <= tolerance * scale_of(value, form) + _noise(form, 0.0)
+        allowed = tolerance * scale_of(value, form) + _noise(form, 0.0)
+        accurate = bool(abs(upper.value - value) <= allowed < np.inf)
         omega, interior = (upper.omega, upper.interior) if accurate else (omega, False)
     return Candidate(
         value=value,
-        lam=point.mu,
+        lam=mu,
         omega=omega,
         solver_status=outcome,
         accurate=accurate,
         interior=interior,
         separates=outcome == "separated",
-        totals=point.s,
+        totals=s,
         reward=reward,
     )
 
@@ -184,12 +184,14 @@ def separates(form: Form, F: Convex, mu: Array, allowed: Array) -> bool:
     """
     base, totals, v = form.rows.base, form.totals, form.X.apply(mu)
     low, high = form.rows.ends(F.domain)
-    v = np.where(np.abs(v) < _NEGLIGIBLE * np.abs(v).max(), 0.0, v)
+    lam = totals.multipliers(mu)
+    size = np.abs(lam) @ totals.units
+    v = np.where(np.abs(v) < _NEGLIGIBLE * size, 0.0, v)
     terms = base * np.where(v == 0, 0.0, v * np.where(v > 0, high, low))
     reach, most_needed = terms.sum(), mu @ totals.goal(allowed)
     if not reach <= most_needed:
         return False
     if totals.rest is None and np.all(v < 0) and np.all(low == 0) and most_needed >= 0:
         return True  # the origin is outside the hull, so no weights but zero can do
-    needed = totals.support(totals.multipliers(mu), float(base.sum()))
-    return bool(reach + _CLEAR * (np.abs(terms).sum() + base @ np.abs(v)) < needed)
+    needed = totals.support(lam, float(base.sum()))
+    return bool(reach + _CLEAR * (np.abs(terms).sum() + base.sum() * size) < needed)

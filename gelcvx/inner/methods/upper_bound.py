@@ -18,6 +18,8 @@ _MET_WITH_A_TARGET = 1e-8
 _AT_A_KINK = 1e-9
 #: Within 1 of an end, a weight's mobility is at most this many times its distance from it.
 _NEAR_AN_END = 100
+#: A weight this far from its bounds can make up for any rounding error in the totals.
+_OFF_A_BOUND = 1e-7
 #: Each round removes the rounding error of the one before, or the effect of a bound that it met.
 _ROUNDS = 6
 
@@ -59,6 +61,9 @@ def upper_bound(
         sizes = form.X.magnitudes(base * (np.abs(omega) + np.abs(moved)))
         if np.all(np.abs(miss[spanning]) <= _MET * sizes[spanning]):
             break
+    if form.rows.bounded:  # rows that are off their bounds must be able to mend what miss is left
+        free = np.minimum(moved - form.rows.lower, form.rows.upper - moved) > _OFF_A_BOUND
+        interior &= cholesky(X.gram(base * free))
     if (value := _value(form, F, s, mu, moved, sizes)) < np.inf:
         return UpperBound(value, moved, interior)
     # Where a few rows have all the weight there is no room to move, but there may be no need.

@@ -15,6 +15,8 @@ from gelcvx.moments.base import Moments
 
 #: The penalties of the softened criteria, in the order in which they are tried.
 SOFTNESS = (1.0, 1e-2, 1e-5)
+#: A value under this is 0.
+_ZERO = 1e-14
 
 
 class Point(NamedTuple):
@@ -60,6 +62,10 @@ class Criterion(ABC):
     @abstractmethod
     def height(self, x: Array) -> float:
         """The value alone, or one near it, for a scan. It is inf in place of None."""
+
+    def ends_a_search(self, point: Point, settled: bool) -> bool:
+        """Whether a descent that ended here leaves nothing better to look for."""
+        return settled and point.value < max(_ZERO, self.noise)
 
     @property
     def needs_hull(self) -> bool:

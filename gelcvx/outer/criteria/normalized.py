@@ -42,12 +42,12 @@ class Normalized(Profile):
 
     def _derivatives(self, local: Local, inner: Ascent) -> tuple[Array, Array, Array]:
         """The gradient and Hessian of the value, and the derivative of (μ, λ)."""
-        lam, mass = inner.lam[1:], self.moments.mass
-        slope, direct, mixed = local.second_order(lam, mass * inner.omega, mass * inner.curvature)
-        mixed = np.column_stack([local.pull(lam) @ (mass * inner.curvature), mixed])
-        # The inner solve's own Hessian is that of its last step but one.
-        XT = _with_constant(local)
-        drift = -lapack.dposv(products(XT, XT, mass * inner.curvature), mixed.T)[1].T
+        lam, mass, XT = inner.lam[1:], self.moments.mass, _with_constant(local)
+        # The inner solve's own curvatures are those of its last step but one.
+        _, g, h = (mass * x for x in self.divergence.dual_side.jet(inner.lam @ XT))
+        slope, direct, mixed = local.second_order(lam, g, h)
+        mixed = np.column_stack([local.pull(lam) @ h, mixed])
+        drift = -lapack.dposv(products(XT, XT, h), mixed.T)[1].T
         return -slope, -direct - drift @ mixed.T, drift
 
     def _solved(self, point: Point) -> tuple[Local, Ascent]:

@@ -47,6 +47,11 @@ class Relaxed(Criterion):
     def scout(self) -> Self:
         return self if self.method == NEWTON else replace(self, method=NEWTON)
 
+    def ends_a_search(self, point: Point, settled: bool) -> bool:
+        """Q is never under the least h. If it is there and flat, no θ will be an estimate."""
+        target = _in_unit_weights(self.statement).totals.rest
+        return point.value - (0.0 if target is None else target.least_cost) < self.noise
+
     def _statement_at(self, x: Array) -> Statement | None:
         U = self.U(x)
         return replace(self.statement, matrix=Dense(U)) if np.abs(U).max() < _LARGEST else None

@@ -100,7 +100,7 @@ class Search(ABC):
         if not self.minima:
             return False
         point, settled, _ = self.minima[0]
-        if settled and point.value < max(1e-14, self.criterion.noise):
+        if self.criterion.ends_a_search(point, settled):
             return True
         return not self.space.bounded and not self.space.chart(point).basis.size
 
@@ -168,7 +168,7 @@ class Search(ABC):
             thetas = within_bounds(space.constraints, middle, effort)
             places = np.vstack([places, *map(moments.point, thetas)])
         xs = [x for x in map(space.enter, places) if x is not None]
-        ceiling = np.inf if best is None else 2 * best.value + 8 / moments.factor
+        ceiling = np.inf if best is None else best.value + abs(best.value) + 8 / moments.factor
         tried = [(x, self.scout.at(x, None, ceiling)) for x in xs]
         points = sorted((p for _, p in tried if p is not None), key=lambda p: p.value)
         for rank, (point, spent) in enumerate(zip(points, self._lead_lower(points), strict=True)):
