@@ -30,8 +30,8 @@ from .inner.shorthands import solve as solve
 from .inner.solution import Solution as Solution
 from .inner.targets import Between as Between
 from .inner.targets import Ridge as Ridge
-from .model import IVModel as IVModel
-from .model import MomentModel as MomentModel
+from .models.function import MomentModel as MomentModel
+from .models.linear import IVModel as IVModel
 from .outer.errors import EstimationError as EstimationError
 from .outer.errors import InfeasibleError as InfeasibleError
 from .point_estimate import PointEstimate as PointEstimate

@@ -11,7 +11,7 @@ from gelcvx.display import Report
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergences
 from gelcvx.inner.comparison import compare_divergences, describe
-from gelcvx.model import Model
+from gelcvx.models.base import Model
 from gelcvx.outer.errors import EstimationError
 from gelcvx.results import Fit
 

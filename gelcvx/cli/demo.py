@@ -10,7 +10,7 @@ import gelcvx as gc
 from gelcvx.cli.console import Exit, finish
 from gelcvx.cli.options import MEMBERS
 from gelcvx.cli.records import duality_record, fit_record, hull_record
-from gelcvx.model import Model
+from gelcvx.models.base import Model
 
 METHODS = ("newton", "primal", "dual")
 #: How far a CVXPY route may be from Newton's: in T, and in θ measured in standard errors.

@@ -16,7 +16,7 @@ from gelcvx.cli.options import ReadingFlags, SamplingFlags, SearchFlags
 from gelcvx.cli.reading import Table, read_table
 from gelcvx.cli.records import hull_record
 from gelcvx.display import assignments
-from gelcvx.model import Model
+from gelcvx.models.base import Model
 from gelcvx.outer.parameters import as_theta
 from gelcvx.results import Fit
 

@@ -198,6 +198,8 @@ def _sparse(X: Any, argument: str) -> Sparse:
 
 def _frame_with_categories(X: Any) -> pd.DataFrame | None:
     """X as a pandas frame, if some column has a categorical type."""
+    if isinstance(X, np.ndarray):
+        return None
     if isinstance(X, pd.Series):
         X = X.to_frame()
     if isinstance(X, pd.DataFrame):

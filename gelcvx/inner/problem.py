@@ -95,12 +95,13 @@ class Problem(Report):
         Infeasibility is a status of the result, not an exception.
         """
         chosen, statement = as_method(method, solver), self.statement
-        plain = statement.is_homogeneous and statement.rows.are_counts and not statement.normalize
-        if plain and isinstance(chosen, Newton) and isinstance(statement.matrix, Dense):
-            counts = statement.rows.base
-            if found := solve_directly(statement.U, self.divergence, counts, NONE, self.names):
-                return found
-        return solve_statement(statement, self.divergence, chosen)
+        plain = statement.is_homogeneous and statement.rows.are_counts
+        if not (plain and isinstance(chosen, Newton) and isinstance(statement.matrix, Dense)):
+            return solve_statement(statement, self.divergence, chosen)
+        U, counts, normalize = statement.U, statement.rows.base, statement.normalize
+        return solve_directly(
+            U, self.divergence, counts, NONE, self.names, normalize, lambda: statement
+        )
 
     def check_duality(self, *, solver: str = "CLARABEL", enclose: bool = False) -> DualityReport:
         """Solve the primal from F and the dual from G, and compare them as Theorem 1 does.

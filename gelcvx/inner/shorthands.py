@@ -69,22 +69,22 @@ def solve(
 
     Infeasibility is a status of the result, not an exception.
     """
-    # Describing a small problem takes longer than solving it, so the commonest one is tried first.
-    if (
-        method == "newton"
-        and not (solver is not None or normalize or options)
-        and is_plain_matrix(U)
-    ):
-        matrix, member = as_matrix(U, "U"), as_divergence(divergence)
-        counts = as_counts(frequency_weights, len(matrix), U)
-        lam = NONE if start is None else _as_start(start, U, matrix.shape[1])
-        labels = None if matrix is U else column_labels(U)
-        if found := solve_directly(matrix, member, counts, lam, labels):
-            return found
-    elif start is not None:
+    is_direct = method == "newton" and solver is None and not options and is_plain_matrix(U)
+    if start is not None and (normalize or not is_direct):
         raise ValueError("start applies only to method='newton', on a dense U with no other option")
-    problem = as_problem(U, divergence, frequency_weights, normalize=normalize, **options)
-    return problem.solve(method=method, solver=solver)
+
+    def problem() -> Problem:
+        return as_problem(U, divergence, frequency_weights, normalize=normalize, **options)
+
+    if not (is_direct and isinstance(normalize, bool)):
+        return problem().solve(method=method, solver=solver)
+    matrix, member = as_matrix(U, "U"), as_divergence(divergence)
+    counts = as_counts(frequency_weights, len(matrix), U)
+    lam = NONE if start is None else _as_start(start, U, matrix.shape[1])
+    labels = None if matrix is U else column_labels(U)
+    return solve_directly(
+        matrix, member, counts, lam, labels, normalize, lambda: problem().statement
+    )
 
 
 def _as_start(start: Any, U: ArrayLike, m: int) -> Array:

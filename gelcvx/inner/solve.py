@@ -1,5 +1,6 @@
 """Solve a problem by any method, and give it the status that the evidence supports."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,46 +12,65 @@ from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, can_certify, certify
 from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.methods.ladder import NEWTON, Method, first_accurate
-from gelcvx.inner.methods.newton import ascend
+from gelcvx.inner.methods.newton import SEPARATED, ascend
 from gelcvx.inner.solution import Columns, Solution, Status
 from gelcvx.inner.statement import Statement
 from gelcvx.numerics.kernels import transposed
 
 
 def solve_directly(
-    U: Array, divergence: Divergence, counts: Array, start: Array, labels: Any
-) -> Solution | None:
-    """Theorem 1's problem by the compiled loop alone; None unless that converges.
+    U: Array,
+    divergence: Divergence,
+    counts: Array,
+    start: Array,
+    labels: Any,
+    normalize: bool,
+    described: Callable[[], Statement],
+) -> Solution:
+    """Theorem 1's problem, or the constrained pair, first by the compiled loop alone.
 
-    Convergence shows U to be finite and of full rank, so nothing else need read it.
+    Convergence shows U to be finite and of full rank, so nothing else need read it. Describing a
+    small problem takes longer than solving it, so that is done only if the loop fails.
     """
-    found = ascend(transposed(U), divergence.dual_side, start, counts=counts)
+    XT, target = transposed(U), NONE
+    if normalize:
+        XT, target = np.vstack([np.ones(len(U)), XT]), np.zeros(len(XT) + 1)
+        target[0] = counts.sum() if len(counts) else len(U)
+    found = ascend(XT, divergence.dual_side, start, counts=counts, target=target)
     if not found.converged:
-        return None
+        hint = found.lam if found.outcome == SEPARATED else NONE
+        return solve_statement(described(), divergence, NEWTON, hint)
     return Solution(
         status=Status.OPTIMAL,
         value=found.value,
-        multipliers=found.lam,
+        multipliers=found.lam[1:] if normalize else found.lam,
         raw_weights=found.omega,
         solver_status="converged",
         divergence=divergence,
         method="newton",
         base_weights=counts,
         columns=labels,
+        mu=float(found.lam[0]) if normalize else None,
     )
 
 
-def solve_statement(statement: Statement, divergence: Divergence, method: Method) -> Solution:
-    """Solve with every safeguard."""
-    return as_solution(statement, divergence, method, *judged(statement, divergence, method))
+def solve_statement(
+    statement: Statement, divergence: Divergence, method: Method, hint: Array = NONE
+) -> Solution:
+    """Solve with every safeguard. `hint` is a λ that seems to show the problem infeasible."""
+    return as_solution(statement, divergence, method, *judged(statement, divergence, method, hint))
 
 
 def judged(
-    statement: Statement, divergence: Divergence, method: Method
+    statement: Statement, divergence: Divergence, method: Method, hint: Array = NONE
 ) -> tuple[Status, Candidate, HullCertificate | None]:
     """The status, the candidate with the true value, and the exact verdict if one was needed."""
-    candidates, F = method.candidates(statement.form, divergence), method.sides(divergence)[1]
-    candidate, certificate = next(candidates), None
+    form, certificate = statement.form, None
+    candidates, F = method.candidates(form, divergence), method.sides(divergence)[1]
+    if len(hint) and len(hint) == form.X.shape[1]:
+        candidate = replace(Candidate.nothing(form, "separated"), lam=hint)
+    else:
+        candidate = next(candidates)
     if not candidate.interior:
         if not can_certify(statement):
             return _judged_in_floats(statement, divergence, first_accurate(candidate, candidates))

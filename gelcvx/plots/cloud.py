@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 
 from gelcvx.arrays import Array, named_matrix
 from gelcvx.inner.shorthands import check_hull
-from gelcvx.model import Model
+from gelcvx.models.base import Model
 from gelcvx.outer.parameters import as_theta
 from gelcvx.plots.style import as_axes, finish
 

@@ -14,7 +14,7 @@ from gelcvx.arrays import Array, as_floats
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
 from gelcvx.inference.sets import ConfidenceSet
-from gelcvx.model import Model
+from gelcvx.models.base import Model
 from gelcvx.outer.parameters import as_theta, position
 from gelcvx.plots.style import GUIDE, INFEASIBLE, as_axes, finish, shade
 from gelcvx.results import Fit

@@ -8,7 +8,9 @@ from functools import partial
 import numpy as np
 
 from gelcvx.arrays import Array, require_between, require_count
-from gelcvx.model import IVModel, Model, MomentModel
+from gelcvx.models.base import Model
+from gelcvx.models.function import MomentModel
+from gelcvx.models.linear import IVModel
 
 __all__ = [
     "Design",

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gelcvx.arrays import require_count
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.files import PathLike
-from gelcvx.model import Model
+from gelcvx.models.base import Model
 from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimators import as_estimator
 from gelcvx.outer.parameters import as_theta

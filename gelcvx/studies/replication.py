@@ -13,11 +13,12 @@ from gelcvx.divergences.family import EL
 from gelcvx.inference.covariance import standard_errors
 from gelcvx.inner.shorthands import solve
 from gelcvx.inner.solution import Status
-from gelcvx.model import Model
+from gelcvx.models.base import Model
 from gelcvx.outer.errors import InfeasibleError
 from gelcvx.outer.estimators import as_estimator
 from gelcvx.outer.parameters import as_theta
 from gelcvx.parallel import Key
+from gelcvx.point_estimate import PointEstimate
 from gelcvx.results import Fit
 from gelcvx.studies.study import NUMBERS, OK, Row
 
@@ -60,6 +61,7 @@ class Replication:
             if isinstance(found, Fit):
                 numbers = self._numbers(found)
             else:
+                found = found.params if isinstance(found, PointEstimate) else found
                 theta = as_theta(found, self.names, "the estimator's result")
                 numbers = [{"estimate": estimate} for estimate in theta.tolist()]
         except Exception as error:

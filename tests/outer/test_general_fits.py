@@ -115,6 +115,14 @@ def test_bounds_that_no_theta_can_meet_come_with_a_certificate():
     assert error.value.certificate.verify(LINEAR.moments(error.value.theta))
 
 
+def test_a_study_records_a_point_estimate_with_no_standard_error():
+    design, options = gc.designs.linear_iv(3), {"target": gc.Ridge(0, 1e6)}
+    relaxed = gc.monte_carlo(design, ["EL"], sizes=100, replications=2, fit_options=options).results
+    plain = gc.monte_carlo(design, ["EL"], sizes=100, replications=2).results
+    assert_allclose(relaxed["estimate"], plain["estimate"], atol=1e-6)
+    assert relaxed["std_error"].isna().all()
+
+
 def test_inference_that_does_not_apply_is_refused_by_name():
     relaxed = LINEAR.fit(target=gc.Ball(0, 3))
     clustered = gc.IVModel(Y, D, W, clusters=np.arange(len(Y)) % 50).fit(normalize=True)

@@ -1,8 +1,8 @@
-"""The models that users hold."""
+"""What every model can do: its inner problem at a θ, its profile and its fit."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from numbers import Real
 from typing import Any, Self
@@ -16,10 +16,6 @@ from gelcvx.arrays import (
     as_floats,
     as_matrix,
     column_labels,
-    column_names,
-    iv_matrices,
-    require_aligned,
-    require_finite,
 )
 from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
@@ -31,25 +27,20 @@ from gelcvx.inner.methods.ladder import as_method
 from gelcvx.inner.problem import Problem
 from gelcvx.inner.shorthands import solve
 from gelcvx.inner.solution import Solution
-from gelcvx.moments.formula import build_matrices
-from gelcvx.moments.sampling import Sampling
-from gelcvx.moments.system import System, function_system, linear_system
-from gelcvx.moments.user import UserFunction, mean_function
+from gelcvx.moments.system import System
 from gelcvx.outer.acceptance import checked
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.diagnosis import require_no_new_ties
 from gelcvx.outer.estimation import first_guess
 from gelcvx.outer.estimators import as_estimator
 from gelcvx.outer.fitting import estimate, with_automatic_bandwidth
-from gelcvx.outer.parameters import Bounds, as_box, as_theta, is_labelled
+from gelcvx.outer.parameters import Bounds, as_theta, is_labelled
 from gelcvx.outer.restrictions import Restrictions
 from gelcvx.point_estimate import PointEstimate
-from gelcvx.proofs.feasible_set import FeasibleSet, feasible_set
-from gelcvx.proofs.regions import Region, check_region
 from gelcvx.results import Fit
 from gelcvx.theorem import TheoremReport, default_grid
 
-_PER_ROW = ("clusters", "frequency_weights", "sampling_weights")
+PER_ROW = ("clusters", "frequency_weights", "sampling_weights")
 
 
 class Model(Report):
@@ -281,144 +272,9 @@ class Model(Report):
         return block(type(self).__name__, [*rows, *self.system.sampling.describe()])
 
 
-class IVModel(Model):
-    """Linear instrumental variables: U_i = W_i (y_i − D_i'θ).
-
-    Parameters
-    ----------
-    y : The response, of shape (n,).
-    D : All the regressors, of shape (n, k). No intercept is added.
-    W : All the instruments, the exogenous regressors among them, of shape (n, m).
-    **sampling : See `Model`.
-    """
-
-    def __init__(self, y: ArrayLike, D: ArrayLike, W: ArrayLike, **sampling: Any) -> None:
-        (response, _), (regressors, names), (instruments, instrument_names) = iv_matrices(y, D, W)
-        require_aligned({"y": y, "D": D, "W": W, **sampling})
-        design = Sampling.of(np.ones(len(response), dtype=bool), **sampling)
-        self._adopt(
-            linear_system(response[:, 0], regressors, instruments, names, instrument_names, design)
-        )
-
-    @classmethod
-    def from_formula(cls, formula: str, data: Any, **sampling: Any) -> Self:
-        """Build the model from ``"y ~ exog + [endog ~ instruments]"`` and a data frame.
-
-        An intercept is added unless the formula has ``0 +``. Without brackets it is a regression.
-        Rows with a missing value in any variable are dropped, and the summary counts them.
-        A formula runs Python, so never build one from text that you do not trust.
-        """
-        frame = as_frame(data)
-        require_aligned({"data": data, **sampling})
-        if frame.empty:
-            raise ValueError(f"data is empty: its shape is {frame.shape}")
-        sampling = _resolve(sampling, frame)
-        per_row = {key: sampling[key] for key in _PER_ROW if key in sampling}
-        given = Sampling.of(np.ones(len(frame), dtype=bool), **per_row)
-        parts = build_matrices(formula, frame, given.used, given.counts)
-        design = Sampling.of(parts.complete | ~given.used, **sampling)
-        system = linear_system(parts.y, parts.D, parts.W, parts.names, parts.instruments, design)
-        parts.require_endogeneity(system)
-        model = cls.__new__(cls)
-        model._adopt(system)
-        return model
-
-    def check_region(self, bounds: Bounds | None = None, *, budget: float = 30.0) -> Region:
-        """Is any θ within `bounds` strictly feasible? The answer carries an exact certificate.
-
-        Parameters that `bounds` leaves out are unbounded. `budget` is in seconds.
-        """
-        lower, upper = as_box(bounds, self.system.names)
-        return check_region(*self._plain_arrays(), lower, upper, names=self.names, budget=budget)
-
-    def feasible_set(self) -> FeasibleSet:
-        """Every strictly feasible θ, exactly, for a model with one parameter."""
-        return feasible_set(*self._plain_arrays())
-
-    def _plain_arrays(self) -> tuple[Array, pd.DataFrame, pd.DataFrame]:
-        system = self.system
-        assert system.iv is not None
-        if system.moments is not system.base or len(system.exact.rows):
-            raise ValueError(
-                "exact regions are for rows of the form W_i (y_i − D_i'θ): not for clustered, "
-                "smoothed or adjusted models, nor for rows that have a dummy of their own"
-            )
-        y, D, W = system.iv
-        return y, pd.DataFrame(D, columns=self.names), pd.DataFrame(W, columns=self.moment_names)
-
-
-class MomentModel(Model):
-    """Any moment conditions E U(θ) = 0.
-
-    Parameters
-    ----------
-    function : ``function(theta, data)`` returns U, of shape (n, m). At a trial θ, overflow, NaN
-        or a ValueError makes the search step back. It is called at and beside `start` here, and
-        only within the bounds by a fit.
-    data : The model keeps a copy, with its numbers in 64 bits, and passes that to `function`. A row
-        is dropped and counted if U is NaN there at `start` because of a missing value.
-    start : A starting value for θ.
-    names : The parameters' names.
-    jacobian : ``jacobian(theta, data)`` returns ∂U/∂θ, of shape (n, m, k). It is checked against
-        the function. Without it, derivatives are numerical.
-    **sampling : See `Model`.
-    """
-
-    def __init__(
-        self,
-        function: Callable[[Array, Any], ArrayLike],
-        data: Any,
-        start: ArrayLike | Mapping[str, float],
-        names: Sequence[str] | None = None,
-        *,
-        jacobian: Callable[[Array, Any], ArrayLike] | None = None,
-        **sampling: Any,
-    ) -> None:
-        if names is None:
-            labelled = isinstance(start, Mapping | pd.Series)
-            count = len(start) if labelled else np.size(start)  # type: ignore[arg-type]
-            names = list(start.keys()) if labelled else [f"theta{j}" for j in range(count)]  # type: ignore[union-attr]
-        names = [names] if isinstance(names, str) else list(map(str, names))
-        if not names:
-            raise ValueError("start is empty; solve() handles moments with no parameter")
-        theta = as_theta(start, names, "start")
-        user = UserFunction.of(function, jacobian, data, theta)
-        rows = {"data": data, **sampling}
-        # A frame that the function builds from arrays is numbered from 0, which says nothing.
-        if sampling and user.index is not None and not _is_default(user.index):
-            rows["the function's value"] = pd.Series(index=user.index)
-        require_aligned(rows, user.shape[0])
-        if any(isinstance(sampling.get(key), str) for key in _PER_ROW):
-            sampling = _resolve(sampling, as_frame(data))
-        self._adopt(function_system(user, theta, names, Sampling.of(user.complete, **sampling)))
-
-    @classmethod
-    def mean(
-        cls, data: ArrayLike, *, known: Mapping[str, float] | None = None, **sampling: Any
-    ) -> Self:
-        """The model of the means of the columns of `data`.
-
-        Columns in `known` have those means, which sharpens the estimates of the others; the fit's
-        probabilities are then calibration weights. To calibrate on every column, call
-        ``MomentModel.mean(data).solve(targets, divergence, normalize=True)``.
-        """
-        require_aligned({"data": data, **sampling})
-        values = np.array(as_matrix(data, "data"))
-        columns = column_names(data, values.shape[1], "mean")
-        require_finite(values, "data", columns, allow_nan=True)
-        user, start, names = mean_function(values, columns, known or {})
-        model = cls.__new__(cls)
-        model._adopt(function_system(user, start, names, Sampling.of(user.complete, **sampling)))
-        return model
-
-
-def _is_default(index: pd.Index) -> bool:
-    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
-
-
-def _resolve(sampling: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
+def with_columns(sampling: dict[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
     """Replace the names of columns by the columns."""
     return {
-        key: column(frame, value) if key in _PER_ROW and isinstance(value, str) else value
+        key: column(frame, value) if key in PER_ROW and isinstance(value, str) else value
         for key, value in sampling.items()
     }
