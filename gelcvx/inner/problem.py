@@ -99,9 +99,10 @@ class Problem(Report):
         if not (plain and isinstance(chosen, Newton) and isinstance(statement.matrix, Dense)):
             return solve_statement(statement, self.divergence, chosen)
         U, counts, normalize = statement.U, statement.rows.base, statement.normalize
-        return solve_directly(
-            U, self.divergence, counts, NONE, self.names, normalize, lambda: statement
-        )
+        found = solve_directly(U, self.divergence, counts, NONE, self.names, normalize)
+        if isinstance(found, Solution):
+            return found
+        return solve_statement(statement, self.divergence, chosen, hint=found)
 
     def check_duality(self, *, solver: str = "CLARABEL", enclose: bool = False) -> DualityReport:
         """Solve the primal from F and the dual from G, and compare them as Theorem 1 does.

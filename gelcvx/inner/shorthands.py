@@ -25,9 +25,10 @@ from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.enclosure.result import Enclosure
 from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.matrices import is_plain_matrix
+from gelcvx.inner.methods.ladder import NEWTON
 from gelcvx.inner.problem import Problem
 from gelcvx.inner.solution import Solution
-from gelcvx.inner.solve import solve_directly
+from gelcvx.inner.solve import solve_directly, solve_statement
 from gelcvx.inner.targets import per_column
 
 
@@ -72,19 +73,19 @@ def solve(
     is_direct = method == "newton" and solver is None and not options and is_plain_matrix(U)
     if start is not None and (normalize or not is_direct):
         raise ValueError("start applies only to method='newton', on a dense U with no other option")
-
-    def problem() -> Problem:
-        return as_problem(U, divergence, frequency_weights, normalize=normalize, **options)
-
     if not (is_direct and isinstance(normalize, bool)):
-        return problem().solve(method=method, solver=solver)
+        problem = as_problem(U, divergence, frequency_weights, normalize=normalize, **options)
+        return problem.solve(method=method, solver=solver)
+    # Describing a small problem takes longer than solving it, so that waits until it is needed.
     matrix, member = as_matrix(U, "U"), as_divergence(divergence)
     counts = as_counts(frequency_weights, len(matrix), U)
     lam = NONE if start is None else _as_start(start, U, matrix.shape[1])
     labels = None if matrix is U else column_labels(U)
-    return solve_directly(
-        matrix, member, counts, lam, labels, normalize, lambda: problem().statement
-    )
+    found = solve_directly(matrix, member, counts, lam, labels, normalize)
+    if isinstance(found, Solution):
+        return found
+    statement = as_problem(U, member, frequency_weights, normalize=normalize).statement
+    return solve_statement(statement, member, NEWTON, hint=found)
 
 
 def _as_start(start: Any, U: ArrayLike, m: int) -> Array:

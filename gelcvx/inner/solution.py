@@ -69,7 +69,8 @@ class Columns(NamedTuple):
         return cls(statement.names, totals, binds, statement.dropped, statement.is_homogeneous)
 
 
-@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+# Freezing it would add a tenth to the time of a small solve.
+@dataclass(repr=False, eq=False, kw_only=True)
 class Solution(Report):
     """The inner problem's answer at one θ.
 

@@ -1,6 +1,5 @@
 """Solve a problem by any method, and give it the status that the evidence supports."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,12 +24,11 @@ def solve_directly(
     start: Array,
     labels: Any,
     normalize: bool,
-    described: Callable[[], Statement],
-) -> Solution:
-    """Theorem 1's problem, or the constrained pair, first by the compiled loop alone.
+) -> Solution | Array:
+    """Theorem 1's problem, or the constrained pair, by the compiled loop alone.
 
-    Convergence shows U to be finite and of full rank, so nothing else need read it. Describing a
-    small problem takes longer than solving it, so that is done only if the loop fails.
+    Convergence shows U to be finite and of full rank, so nothing else need read it. If the loop
+    fails, the result is a hint for `solve_statement`.
     """
     XT, target = transposed(U), NONE
     if normalize:
@@ -38,8 +36,7 @@ def solve_directly(
         target[0] = counts.sum() if len(counts) else len(U)
     found = ascend(XT, divergence.dual_side, start, counts=counts, target=target)
     if not found.converged:
-        hint = found.lam if found.outcome == SEPARATED else NONE
-        return solve_statement(described(), divergence, NEWTON, hint)
+        return found.lam if found.outcome == SEPARATED else NONE
     return Solution(
         status=Status.OPTIMAL,
         value=found.value,

@@ -50,16 +50,21 @@ def irregularity(
 
 
 def _has_blown_up(base: LinearMoments, x: Array) -> bool:
-    """Whether a far θ of linear IV has left most residuals negligible beside a few."""
+    """Whether a far θ of linear IV has left most residuals negligible beside a few.
+
+    θ is not to blame if least squares does so too, or if the response has such outliers itself.
+    """
     if base.projective.nearness(x) > _FAR:
         return False
 
-    def typical_share(x: Array) -> float:
-        residuals = np.abs(x @ base.ZT)
-        return float(np.median(residuals) / np.sqrt(np.mean(residuals**2)))
+    def typical_share(residuals: Array) -> float:
+        sizes = np.abs(residuals)
+        return float(np.median(sizes) / np.sqrt(np.mean(sizes**2)))
 
-    least_squares = base.projective.to_b[-1]
-    return typical_share(x) < _NEGLIGIBLE * typical_share(least_squares)
+    y, least_squares = base.point(np.zeros(base.k)) @ base.ZT, base.projective.to_b[-1] @ base.ZT
+    # A response that is mostly one value has no typical size.
+    usual = min(typical_share(least_squares), typical_share(y - np.median(y)) or np.inf)
+    return typical_share(x @ base.ZT) < _NEGLIGIBLE * usual
 
 
 def _has_collapsed(system: System, base: FunctionMoments, theta: Array, local: bool) -> bool:

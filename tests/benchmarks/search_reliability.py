@@ -32,7 +32,7 @@ def linear(theta, data):
 
 
 def measure(design, samples):
-    general = default = local = unproved = above_scan = infeasible = seconds = 0
+    general = default = local = unproved = above_scan = infeasible = refused = seconds = 0
     for seed in range(samples):
         y, D, W = iv_sample(seed, **design)
         model = gc.IVModel(y, D, W)
@@ -42,6 +42,9 @@ def measure(design, samples):
             seconds += time.process_time() - started
         except gc.InfeasibleError:
             infeasible += 1
+            continue
+        except gc.EstimationError:
+            refused += 1
             continue
         proof = fit.certify_global(budget=5, progress=False)
         default += proof.certified
@@ -57,7 +60,7 @@ def measure(design, samples):
     fitted = samples - infeasible
     return (
         f"{default}/{fitted} default, {local}/{fitted} one descent, {unproved} unproved, "
-        f"{1e3 * seconds / fitted:.1f} ms a fit"
+        f"{refused} refused, {1e3 * seconds / fitted:.1f} ms a fit"
     ) + f", {above_scan} bounds above the scan, {general} as a MomentModel" * (D.shape[1] == 1)
 
 

@@ -79,6 +79,12 @@ def test_an_outlier_in_the_data_is_no_collapse():
         assert found.params.item() == pytest.approx(x.mean())
 
 
+@pytest.mark.parametrize("seed", [33, 221])
+def test_nor_is_an_outlier_that_least_squares_fits(seed):
+    sample = iv_sample(seed, n=100, excluded=5, strength=50, tails=1.5)
+    assert gc.IVModel(*sample).fit().certify_global(progress=False).certified
+
+
 @pytest.mark.parametrize("start", [[0.0, 0.0], [1.0, 1.0]])
 def test_nor_are_counts_that_a_few_rows_dominate(start):
     rng = np.random.default_rng(14)

@@ -47,7 +47,7 @@ class Profile(Criterion):
 
     @property
     def scout(self) -> Self:
-        return replace(self, method=NEWTON)
+        return self if self.method.name == "newton" else replace(self, method=NEWTON)
 
     def at(self, x: Array, near: Point | None = None, ceiling: float = np.inf) -> Point | None:
         local = self.moments.at(x)

@@ -105,7 +105,7 @@ class Search(ABC):
         return not self.space.bounded and not self.space.chart(point).basis.size
 
     def descend_from(self, x: Array, point: Point | None = None) -> None:
-        if point is None or self.scout != self.criterion:
+        if point is None or self.scout is not self.criterion:
             point = self.criterion.at(x)
         if point is None and (inside := self._rescue(x)) is not None:
             point = self.criterion.at(inside)
