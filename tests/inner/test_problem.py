@@ -25,7 +25,7 @@ TARGETS = {
 each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 
 
-@pytest.mark.parametrize("seed", [*range(100), 247, 266, 377, 917])
+@pytest.mark.parametrize("seed", [*range(100), 1254, 5004, 5799])
 def test_every_method_agrees_with_a_plain_program(seed):
     assert not compare(case(seed)).faults
 

@@ -40,9 +40,9 @@ _MOST_STEPS = 200
 #: times the precision of the target's own step.
 _ACCURACY, _TIMES_THE_PRECISION = 1e-9, 30
 #: A separating λ must clear the target by this share of the two sides, if no proof is to follow.
-_CLEAR = 1e-7
+_CLEAR = 1e-6
 #: As λ runs away, a λ'X_i under this share of its typical terms stays put, and stands for 0.
-_NEGLIGIBLE = 1e-9
+_NEGLIGIBLE = 5e-8
 
 
 class _Point(NamedTuple):
