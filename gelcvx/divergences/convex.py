@@ -23,6 +23,8 @@ Stated = tuple[cp.Expression, list[cp.Constraint]]
 Total = Callable[[cp.Expression, Array], Stated]
 Elementwise = Callable[[cp.Expression], Stated]
 Ends = tuple[Number, Number]
+#: A slope that is exactly 0 here has reached 0, since an exponential has not yet underflowed.
+_FAR_BELOW = -100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +76,10 @@ class Convex:
 
     @cached_property
     def rounding_ends(self) -> tuple[float, ...]:
-        """The limits of φ' that it rounds to before it gets there: those finite and not 0."""
-        return tuple(end for end in self.slope_range if end and math.isfinite(end))
+        """The limits of φ' that it can be within rounding of: finite ones, and 0 if φ is flat."""
+        with np.errstate(all="ignore"):
+            is_flat = self.jet(np.array([_FAR_BELOW]))[1][0] == 0
+        return tuple(end for end in self.slope_range if math.isfinite(end) and (end or is_flat))
 
     @cached_property
     def end_values(self) -> tuple[float, float]:

@@ -49,7 +49,7 @@ class Balance:
         if node.is_constant():
             return node
         x, *others = (self.expression(part, weight * _factor(node)) for part in node.args)
-        if isinstance(node, cp.log):
+        if type(node) is cp.log:  # log1p is a subclass
             c = self._size(node.args[0])
             return cp.log(cp.multiply(1 / c, x)) + np.log(c)
         if (degree := _degree(node)) is None or not all(part.is_constant() for part in others):

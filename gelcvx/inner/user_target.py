@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.constraints import Inequality
 
 from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.convex import Stated
@@ -218,7 +219,9 @@ def _read(written: Any) -> Stated:
     """The sum of the expressions that a user's function returned, and its constraints."""
     penalty, constraints = cp.Constant(0.0), []
     for part in written if isinstance(written, list | tuple) else [written]:
-        if isinstance(part, cp.Constraint):
+        if isinstance(part, Inequality):
+            constraints += _without_infinite_limits(part)
+        elif isinstance(part, cp.Constraint):
             constraints.append(part)
         elif isinstance(part, cp.Expression) and part.size == 1:
             penalty = penalty + cp.sum(part)
@@ -228,6 +231,19 @@ def _read(written: Any) -> Stated:
                 f"not {part!r}"
             )
     return penalty, constraints
+
+
+def _without_infinite_limits(constraint: Inequality) -> list[cp.Constraint]:
+    """An infinite limit asks for nothing, and the dual could not hold it."""
+    for sign, (limit, other) in ((-1, constraint.args), (1, constraint.args[::-1])):
+        if limit.is_constant() and not limit.parameters() and np.isinf(limit.value).any():
+            ends = np.broadcast_to(limit.value, constraint.shape).ravel()
+            if np.any(sign * ends == -np.inf):
+                raise ValueError(f"no totals can meet the target's constraint {constraint}")
+            kept = np.flatnonzero(np.isfinite(ends))
+            entries = cp.vec(other + np.zeros(constraint.shape), order="C")
+            return [sign * (entries[kept] - ends[kept]) <= 0] if len(kept) else []
+    return [constraint]
 
 
 def _least(expression: cp.Expression, constraints: list[cp.Constraint]) -> float:

@@ -98,8 +98,16 @@ class Model(Report):
         if start is None and options:
             return self.problem(theta, divergence, **options).solve(method=method, solver=solver)
         U = self.system.frame(as_theta(theta, self.system.names))
-        options["frequency_weights"] = self.system.frequency_weights
-        return solve(U, divergence, method=method, solver=solver, start=start, **options)
+        counts = self.system.frequency_weights
+        return solve(
+            U,
+            divergence,
+            method=method,
+            solver=solver,
+            start=start,
+            frequency_weights=counts,
+            **options,
+        )
 
     def check_hull(
         self,

@@ -10,10 +10,10 @@ from gelcvx.arrays import Array
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergences
 from gelcvx.inner.solution import Solution
+from gelcvx.outer.minimum import Minimum
 from gelcvx.plots.style import GUIDE, as_axes, finish, stroke
-from gelcvx.results import Fit
 
-Solved = Fit | Solution
+Solved = Minimum | Solution
 Subjects = Solved | Sequence[Solved] | Mapping[str, Solved]
 
 
@@ -88,8 +88,10 @@ def _labelled(subjects: Subjects) -> list[tuple[str, Solution]]:
         raise TypeError("subjects must be one or more results of model.fit() or solve()")
     solutions = []
     for label, subject in given:
-        solution = subject.solution if isinstance(subject, Fit) else subject
-        name = label or (subject.estimator if isinstance(subject, Fit) else subject.divergence.name)
+        solution = subject.solution if isinstance(subject, Minimum) else subject
+        name = label or (
+            subject.estimator if isinstance(subject, Minimum) else subject.divergence.name
+        )
         if not np.isfinite(solution.probabilities).all():
             raise ValueError(f"{name} has no weights to draw: its status is {solution.status}")
         solutions.append((name, solution))

@@ -17,6 +17,7 @@ from gelcvx.inference.sets import ConfidenceSet
 from gelcvx.models.base import Model
 from gelcvx.outer.parameters import as_theta, position
 from gelcvx.plots.style import GUIDE, INFEASIBLE, as_axes, finish, shade
+from gelcvx.point_estimate import PointEstimate
 from gelcvx.results import Fit
 
 _OFF_THE_INTERIOR = ("outside_hull", "on_boundary")
@@ -160,6 +161,8 @@ def region(
 
 
 def _require_fit(fit: Fit) -> None:
+    if isinstance(fit, PointEstimate):
+        raise ValueError(f"this plot needs a test to invert, and there is none: {fit.reason}")
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must be a result of model.fit(), not {type(fit).__name__}")
 

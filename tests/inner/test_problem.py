@@ -166,6 +166,13 @@ def test_a_tolerance_on_columns_that_depend_on_each_other(member, seed):
         assert fast.value == pytest.approx(primal.value, rel=1e-6)
 
 
+def test_the_constrained_pair_sees_a_boundary_that_one_tiny_entry_is_part_of():
+    B = np.round(np.random.default_rng(1).normal(size=(30, 3)) * 64 + 10) / 64
+    U = np.c_[B[:, :2], np.r_[np.abs(B[:5, 2]), np.zeros(24), 1e-14]]
+    for member in (gc.nonnegative_quadratic(), gc.ET, gc.EL, gc.HELLINGER):
+        assert gc.solve(U, member, normalize=True).status == "on_boundary"
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize
 
 import gelcvx as gc
+from gelcvx.inner.balancing import Balance
 
 METHODS = ("newton", "primal", "dual")
 
@@ -67,6 +68,33 @@ def test_a_solver_that_is_misled_by_the_scale_is_not_believed(name, monkeypatch)
     for method in METHODS:
         found = gc.solve(X, "ET", target=function, base_weights=d, method=method)
         assert found.status != "optimal" or found.value == pytest.approx(Q, rel=1e-6)
+
+
+ATOMS = [
+    lambda s: -cp.log1p(s[0]),
+    lambda s: -2 * cp.sum(cp.log(s + 1)),
+    lambda s: cp.sum(cp.inv_pos(s)) / 3 + cp.sum(cp.power(s, 3)),
+    lambda s: np.array([1.0, 5.0]) @ cp.abs(s - 1) - cp.sum(cp.power(s, 0.3)),
+    lambda s: 7 * cp.quad_over_lin(s, 3) + cp.norm(s, 3) + cp.norm_inf(s) / 9,
+    lambda s: cp.quad_over_lin(s[0], s[1]) - cp.sum(cp.entr(s)) + cp.square(cp.norm1(4 * s)),
+]
+
+
+@pytest.mark.parametrize("function", ATOMS)
+def test_balancing_leaves_a_function_as_it_is(function):
+    variable, s = cp.Variable(2), np.array([0.7, 2.5])
+    balance = Balance(variable, cp.Constant(s), np.array([30.0, 0.2]), np.array([5.0, 0.1]))
+    balanced = balance.expression(function(variable), 0.01)
+    assert balanced.value == pytest.approx(function(cp.Constant(s)).value, rel=1e-12)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_infinite_limit_is_no_limit(method):
+    X, d, t = survey(0)
+    low, high = np.array([t[0], -np.inf, -np.inf]), np.array([np.inf, np.inf, t[2]])
+    wanted = gc.solve(X, target=gc.Between(low, high), base_weights=d).value
+    found = gc.solve(X, target=lambda s: [s >= low, s <= high], base_weights=d, method=method)
+    assert found.status == "optimal" and found.value == pytest.approx(wanted, rel=1e-6)
 
 
 def test_a_later_edit_of_the_user_s_array_changes_nothing():

@@ -123,6 +123,12 @@ def test_a_study_records_a_point_estimate_with_no_standard_error():
     assert relaxed["std_error"].isna().all()
 
 
+@pytest.mark.parametrize("start", [None, np.zeros(5)])
+def test_a_model_has_its_own_frequency_weights_only(start):
+    with pytest.raises(TypeError, match="frequency_weights"):
+        LINEAR.solve([1, 1], start=start, frequency_weights=np.full(len(Y), 2))
+
+
 def test_inference_that_does_not_apply_is_refused_by_name():
     relaxed = LINEAR.fit(target=gc.Ball(0, 3))
     clustered = gc.IVModel(Y, D, W, clusters=np.arange(len(Y)) % 50).fit(normalize=True)

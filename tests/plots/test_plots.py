@@ -182,3 +182,10 @@ def test_without_matplotlib_the_error_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import gelcvx; gelcvx.plots"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[plot]"' in done.stderr
+
+
+def test_a_point_estimate_has_weights_to_draw_but_no_confidence_set(ax):
+    found = gc.MomentModel.mean(np.arange(9.0)).fit(base_weights=np.arange(1, 10))
+    assert gc.plots.raw_weights(found, ax=ax).has_data()
+    with pytest.raises(ValueError, match="needs a test to invert"):
+        gc.plots.profile(found, "mean0", ax=ax)

@@ -47,7 +47,7 @@ _HOPELESS = 10.0
 #: If the last step moves no weight by more than this share of its distance from an end of its
 #: domain, the corrected weights are strictly feasible.
 MOST_OF_THE_ROOM = 0.25
-#: A weight within this share of a finite, non-zero end of its domain may have rounded to it.
+#: A weight within this share of a finite end of its domain, or this near 0, may have rounded to it.
 _ROUNDED_TO_AN_END = 1e-9
 #: Where g' is under this, G is flat, and a change of one rounding in the weight means nothing.
 _FLAT, _ONE_ROUNDING = 1e-14, 1e-15
@@ -105,7 +105,8 @@ def ascend(
     if G.rounding_ends and outcome == CONVERGED:
         # A weight that has rounded to its bound looks settled, so the other rows must span.
         free = np.all(
-            [np.abs(omega - end) > _ROUNDED_TO_AN_END * abs(end) for end in G.rounding_ends], axis=0
+            [np.abs(omega - end) > _ROUNDED_TO_AN_END * (abs(end) or 1) for end in G.rounding_ends],
+            axis=0,
         )
         share = free * curvature * (scale**2 if len(scale) else 1.0)
         if not (free.all() or cholesky(products(XT, XT, share))):
