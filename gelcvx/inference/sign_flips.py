@@ -26,6 +26,8 @@ DRAWS = 1999
 _WORK, _FEWEST = 2e9, 199
 #: Under this mean leverage, χ² is within about 1% of the flipped statistic's quantiles.
 NEGLIGIBLE_LEVERAGE = 0.01
+#: A combination of the moments under this share of the largest is rounding error.
+_VANISHED = 1e-12
 
 
 def unmoved(U: Array, slopes: Array) -> Array:
@@ -37,7 +39,7 @@ def unmoved(U: Array, slopes: Array) -> Array:
     U, slopes = U / units, slopes / units
     combinations = np.linalg.svd(slopes)[2][len(slopes) :].T
     basis, sizes, _ = np.linalg.svd(U @ combinations, full_matrices=False)
-    return basis[:, sizes > 1e-12 * sizes.max(initial=0)]
+    return basis[:, sizes > _VANISHED * sizes.max(initial=0)]
 
 
 def mean_leverage(basis: Array) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
 from gelcvx.inference.references import ChiSquared, Reference
-from gelcvx.numerics.rank import column_sizes, leading_columns
+from gelcvx.numerics.rank import TINY, column_sizes, leading_columns
 from gelcvx.outer.acceptance import require_not_undercut, require_regular_restrictions
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.errors import EstimationError
@@ -22,6 +22,8 @@ from gelcvx.outer.search.spaces import ThetaSpace
 _NO_SLOPE = 1e-9
 #: The tolerance, in standard errors or natural units, with which restrictions must be consistent.
 _CONSISTENT = 1e-6
+#: A restriction that θ̂ misses by less than this many natural units is met.
+_MET = 1e-8
 
 
 @dataclass(frozen=True, repr=False)
@@ -139,11 +141,11 @@ def wald(estimate: Estimate, root: Array, null: Constraints) -> float:
     # A restriction that the fit imposes has no variance left, to rounding error.
     sizes = np.linalg.norm(H, axis=1)
     metric = estimate.problem.moments.metric(estimate.theta)
-    natural = np.maximum(np.abs(null.jacobian(estimate.theta, metric)).max(axis=1), 1e-300)
+    natural = np.maximum(np.abs(null.jacobian(estimate.theta, metric)).max(axis=1), TINY)
     live = sizes > _NO_SLOPE * natural
     H, z = H[live] / sizes[live, None], h[live] / sizes[live]
     shift, _, rank, _ = np.linalg.lstsq(H, z, rcond=1e-8)
     consistent = np.allclose(H @ shift, z, atol=_CONSISTENT)
-    if not (rank and consistent and np.all(np.abs(h / natural)[~live] < 1e-8)):
+    if not (rank and consistent and np.all(np.abs(h / natural)[~live] < _MET)):
         raise ValueError("the restrictions contradict each other or the fit's, or add nothing")
     return float(shift @ shift)

@@ -70,7 +70,8 @@ def judged(
         candidate = next(candidates)
     if not candidate.interior:
         if not can_certify(statement):
-            return _judged_in_floats(statement, divergence, first_accurate(candidate, candidates))
+            candidate = first_accurate(candidate, candidates)
+            return _judged_in_floats(statement, divergence, method, candidate)
         certificate = certify(statement, F.domain, candidate.lam)
     if certificate is None or certificate.position is Position.INTERIOR:
         candidate, status = first_accurate(candidate, candidates), Status.OPTIMAL
@@ -87,12 +88,12 @@ def _unconfirmed(candidate: Candidate) -> Status:
 
 
 def _judged_in_floats(
-    statement: Statement, divergence: Divergence, candidate: Candidate
+    statement: Statement, divergence: Divergence, method: Method, candidate: Candidate
 ) -> tuple[Status, Candidate, HullCertificate | None]:
     """With no exact verdict to be had, a λ that separates by a clear margin is the evidence."""
     if candidate.is_optimal:
         return Status.OPTIMAL, candidate, None
-    newton = candidate if candidate.separates else NEWTON.best(statement.form, divergence)
+    newton = candidate if method == NEWTON else NEWTON.best(statement.form, divergence)
     if newton.separates:
         outside = _outside(statement, divergence.primal_side)
         return Status.OUTSIDE_HULL, replace(outside, solver_status=candidate.solver_status), None

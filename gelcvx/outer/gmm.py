@@ -18,6 +18,15 @@ from gelcvx.outer.criteria.quadratic import Quadratic
 from gelcvx.outer.errors import EstimationError
 from gelcvx.outer.estimation import SLACK, Estimate, Estimator, Minimization, first_guess
 
+#: Iterated GMM has settled when a step's squared length, in standard errors, is under this.
+_SETTLED = 1e-14
+#: A criterion under this is 0.
+_AT_A_ROOT = 1e-12
+#: In scaling the first weighting, no variance counts as less than this share of the largest.
+_LEAST_VARIANCE = 1e-12
+#: Gauss–Newton has converged at a step of this many natural units.
+_LAST_STEP = 1e-7
+
 
 @dataclass(frozen=True)
 class GMM(Estimator):
@@ -69,7 +78,7 @@ def _later_steps(problem: Minimization, found: Estimate, steps: int) -> Estimate
         problem = replace(problem, criterion=Quadratic(moments, weighting, efficient=True))
         found = checked(problem.minimize([previous], thorough=step == 2), final=False)
         change = found.minima[0].point.x - moments.point(previous)
-        if steps == 2 or change @ found.minima[0].point.hessian @ change < 1e-14:
+        if steps == 2 or change @ found.minima[0].point.hessian @ change < _SETTLED:
             return found
     if steps > 2:
         raise EstimationError(f"iterated GMM did not settle in {steps} steps; it may be cycling")
@@ -84,14 +93,14 @@ def _first_step(problem: Minimization, starts: Sequence[Array]) -> Estimate:
         if pilot.minima:
             efficient = Quadratic(moments, efficient_weighting(moments, pilot.theta))
             pilot = replace(problem, criterion=efficient).minimize([pilot.theta], thorough=False)
-        if not pilot.minima or pilot.statistic < 1e-12:  # then the weighting does not matter
+        if not pilot.minima or pilot.statistic < _AT_A_ROOT:  # then the weighting does not matter
             return pilot
         with np.errstate(all="ignore"):
             starts = [_gauss_newton(moments, pilot.theta), *starts]
     anchor = starts[0] if len(starts) else first_guess(problem.system, problem.constraints)
     # The weighting is scaled so that the criterion is of the size of a χ² statistic, or more.
     sizes = np.linalg.eigvals(moments.first_step @ variance(moments, anchor)).real
-    first = moments.first_step / max(sizes.min(), 1e-12 * sizes.max())
+    first = moments.first_step / max(sizes.min(), _LEAST_VARIANCE * sizes.max())
     return replace(problem, criterion=Quadratic(moments, first)).minimize(starts)
 
 
@@ -106,7 +115,7 @@ def _gauss_newton(moments: Moments, theta: Array) -> Array:
             break
         step = np.linalg.lstsq(A.T, total)[0]
         trial = trial - steps @ step
-        if np.abs(step).max() < 1e-7:
+        if np.abs(step).max() < _LAST_STEP:
             return trial
     return theta
 

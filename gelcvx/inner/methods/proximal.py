@@ -43,6 +43,8 @@ _ACCURACY, _TIMES_THE_PRECISION = 1e-9, 30
 _CLEAR = 1e-6
 #: As λ runs away, a λ'X_i under this share of its typical terms stays put, and stands for 0.
 _NEGLIGIBLE = 5e-8
+#: The rounding error that one row of weight 1 adds to the dual's value.
+_ROW_ROUNDING = 1e-15
 
 
 class _Point(NamedTuple):
@@ -174,7 +176,7 @@ def _ascend(form: Form, G: Convex, F: Convex, softness: float) -> tuple[_Point, 
 def _noise(form: Form, value: float) -> float:
     """The error in a value of the dual, from its sum over the rows and from the target's step."""
     size = scale_of(value, form) if np.isfinite(value) else 0.0
-    return 1e-15 * float(form.rows.base.sum()) + form.totals.precision * size
+    return _ROW_ROUNDING * float(form.rows.base.sum()) + form.totals.precision * size
 
 
 def separates(form: Form, F: Convex, mu: Array, allowed: Array) -> bool:

@@ -17,6 +17,10 @@ from gelcvx.moments.base import Moments
 SOFTNESS = (1.0, 1e-2, 1e-5)
 #: A value under this is 0.
 _ZERO = 1e-14
+#: Moments beyond this size would overflow when squared.
+LARGEST = 1e140
+#: The relative error of a value that comes from a conic solver.
+CONIC_NOISE = 1e-8
 
 
 class Point(NamedTuple):

@@ -27,7 +27,7 @@ from gelcvx.inner.statement import HULL, Statement
 from gelcvx.moments.base import Local, times
 from gelcvx.numerics.kernels import cholesky
 from gelcvx.numerics.whitening import find_basis
-from gelcvx.outer.criteria.base import SOFTNESS, Criterion, Point
+from gelcvx.outer.criteria.base import CONIC_NOISE, LARGEST, SOFTNESS, Criterion, Point
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Profile(Criterion):
 
     @property
     def noise(self) -> float:
-        return 1e-14 + 1e-16 * self.moments.n if self.method.name == "newton" else 1e-8
+        return 1e-14 + 1e-16 * self.moments.n if self.method.name == "newton" else CONIC_NOISE
 
     @property
     def scout(self) -> Self:
@@ -89,7 +89,7 @@ class Profile(Criterion):
     def _rewhitened(self, local: Local, ceiling: float) -> Ascent | None:
         """Newton's method where the working basis no longer suits the moments."""
         UT = local.UT
-        if not 1e-140 < np.abs(UT).max() < 1e140:
+        if not 1 / LARGEST < np.abs(UT).max() < LARGEST:
             return None
         # These moments are rounded already, so beyond this condition some of them are noise.
         if (basis := find_basis(UT.T)).redundant or basis.condition > 1e12:
@@ -105,7 +105,7 @@ class Profile(Criterion):
     def _by_method(self, local: Local, *, normalize: bool = False) -> Ascent | None:
         """Solve in a basis whitened at this very θ."""
         U, mass = local.UT.T, self.moments.mass
-        if not np.abs(U).max() < 1e140:
+        if not np.abs(U).max() < LARGEST:
             return None
         # A moment lost to rounding at an extreme θ would lower Q for no real reason.
         statement = replace(Statement.plain(U, ("",) * U.shape[1], mass), normalize=normalize)

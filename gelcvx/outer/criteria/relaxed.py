@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -21,10 +22,7 @@ from gelcvx.inner.methods.preconditioning import Preconditioned, in_basis, resca
 from gelcvx.inner.methods.proximal import QuadraticModel, solve_by_proximal_newton
 from gelcvx.inner.statement import Form, Statement
 from gelcvx.numerics.rank import TINY
-from gelcvx.outer.criteria.base import SOFTNESS, Criterion, Point
-
-#: Moments beyond this size would overflow when squared.
-_LARGEST = 1e140
+from gelcvx.outer.criteria.base import CONIC_NOISE, LARGEST, SOFTNESS, Criterion, Point
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +39,7 @@ class Relaxed(Criterion):
 
     @property
     def noise(self) -> float:
-        return 10 * self.statement.target.precision if self.method == NEWTON else 1e-8
+        return 10 * self.statement.target.precision if self.method == NEWTON else CONIC_NOISE
 
     @property
     def scout(self) -> Self:
@@ -49,12 +47,16 @@ class Relaxed(Criterion):
 
     def ends_a_search(self, point: Point, settled: bool) -> bool:
         """Q is never under the least h. If it is there and flat, no θ will be an estimate."""
+        return point.value - self._least_cost < self.noise
+
+    @cached_property
+    def _least_cost(self) -> float:
         target = _in_unit_weights(self.statement).totals.rest
-        return point.value - (0.0 if target is None else target.least_cost) < self.noise
+        return 0.0 if target is None else target.least_cost
 
     def _statement_at(self, x: Array) -> Statement | None:
         U = self.U(x)
-        return replace(self.statement, matrix=Dense(U)) if np.abs(U).max() < _LARGEST else None
+        return replace(self.statement, matrix=Dense(U)) if np.abs(U).max() < LARGEST else None
 
     def _solved(self, x: Array) -> tuple[Preconditioned, Candidate] | None:
         # A moment lost to rounding at an extreme θ would lower Q for no real reason.

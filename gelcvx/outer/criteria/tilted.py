@@ -14,6 +14,7 @@ from gelcvx.inner.methods.newton import (
 )
 from gelcvx.moments.base import Local
 from gelcvx.numerics.differences import derivatives
+from gelcvx.numerics.rank import TINY
 from gelcvx.outer.criteria.base import Point
 from gelcvx.outer.criteria.profile import Profile
 
@@ -49,7 +50,7 @@ class Tilted(Profile):
         """F(w_i) at w = nπ, the direct effect of each row's count, and ∂/∂v_i per count."""
         assert self.outer is not None
         mass = self.moments.mass
-        w = np.maximum(omega * (mass.sum() / (mass @ omega)), 1e-300)
+        w = np.maximum(omega * (mass.sum() / (mass @ omega)), TINY)
         level, slope, _ = self.outer.primal_side.jet(w)
         mean = mass @ (slope * w) / mass.sum()
         return level, level + mean * (1 - w), w * (slope - mean)
