@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, EL, ET, HELLINGER, as_divergence
 from gelcvx.inner.methods.ladder import Method
+from gelcvx.moments.data import own_copy
 from gelcvx.moments.system import System
 from gelcvx.numerics.differences import derivatives
 from gelcvx.numerics.rank import null_space
@@ -19,7 +20,7 @@ from gelcvx.outer.criteria.normalized import Normalized
 from gelcvx.outer.criteria.profile import Profile
 from gelcvx.outer.criteria.relaxed import Relaxed
 from gelcvx.outer.criteria.tilted import Tilted
-from gelcvx.outer.estimation import Estimate, Estimator, first_guess
+from gelcvx.outer.estimation import Estimate, Estimator, Minimization, first_guess
 from gelcvx.outer.gmm import GMM, TwoStage
 
 #: The step, in natural units, over which the slopes of the totals are taken.
@@ -76,6 +77,17 @@ class RelaxedMD(Estimator):
                 f"dummy of their own, as row {system.sampling.given_row(system.exact.rows[0])} has"
             )
         return system if system.iv is None else system.as_function(first_guess(system, constraints))
+
+    def pose(
+        self, system: System, method: Method, constraints: Constraints, effort: float
+    ) -> Minimization:
+        """The keywords are read once, so that later edits of the user's arrays change nothing."""
+        assert system.start is not None
+        target = self.inner_problem(system, system.start).statement.target
+        own = replace(
+            self, keywords=own_copy(self.keywords | {"target": None}) | {"target": target}
+        )
+        return Estimator.pose(own, system, method, constraints, effort)
 
     def criterion(self, system: System, method: Method) -> Criterion:
         assert system.start is not None

@@ -129,6 +129,17 @@ def test_a_model_has_its_own_frequency_weights_only(start):
         LINEAR.solve([1, 1], start=start, frequency_weights=np.full(len(Y), 2))
 
 
+@pytest.mark.parametrize("kind", ["between", "function"])
+def test_later_edits_of_the_options_do_not_reach_a_fit(kind):
+    limit, d = np.full(5, 2.0), np.linspace(1, 2, len(Y))
+    target = gc.Between(-limit, limit) if kind == "between" else lambda s: [cp.abs(s) <= limit]
+    first, second = (LINEAR.fit(target=target, base_weights=d, effort=0) for _ in range(2))
+    before = first.value
+    limit *= 2
+    d *= 3
+    assert second.value == before
+
+
 def test_inference_that_does_not_apply_is_refused_by_name():
     relaxed = LINEAR.fit(target=gc.Ball(0, 3))
     clustered = gc.IVModel(Y, D, W, clusters=np.arange(len(Y)) % 50).fit(normalize=True)
