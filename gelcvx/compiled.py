@@ -13,6 +13,7 @@ VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 MATRIX = types.Array(types.float64, 2, "C", readonly=True)
 CODE = types.Array(types.int64, 2, "C", readonly=True)
 OUT_VECTOR = types.float64[::1]
+OUT_INDICES = types.int64[::1]
 OUT_MATRIX = types.float64[:, ::1]
 FLOAT, INT = types.float64, types.int64
 

@@ -111,6 +111,11 @@ class Convex:
         """Evaluates φ alone."""
         return Tape(self.value)
 
+    @cached_property
+    def slope(self) -> Tape:
+        """Evaluates φ' alone."""
+        return Tape(self.formulas[1])
+
     def derivative(self, order: int, x: Array) -> Array:
         """The derivative of that order; NaN beyond the domain."""
         (values,) = Tape(self.formulas[order])(x)

@@ -60,7 +60,7 @@ def second_order_bias(estimate: Estimate) -> Bias:
     problem, theta = estimate.problem, estimate.theta
     # The adjusted row moves θ̂ by less than 1/n.
     moments, steps = problem.system.unadjusted, estimate.steps
-    local, n = moments.at(moments.point(theta)), moments.mass.sum()
+    local, n = moments.at(moments.point(theta)), moments.observations
     w = moments.mass / n
     root = np.linalg.cholesky(local.second_moment(w))
     A = local.jacobian(w).T @ moments.axes @ steps
@@ -85,9 +85,11 @@ def _terms(local: Local, w: Array, axes: Array, first_weighting: Array) -> Array
     own, first_step = np.zeros((2, len(UT)))
     for axis, h, d in zip(axes.T, H, np.linalg.solve(AW @ A.T, AW) - H, strict=True):
         own += axis @ local.jacobian(w * (h @ UT))
-        first_step -= axis @ local.jacobian(w * (d @ UT)) + local.total(w * (axis @ local.pull(d)))
-    curvature = np.array([np.sum(axes @ axes.T * local.bend(w, h)) / 2 for h in H])
-    jacobian = -axes.T @ sum(local.pull(p) @ (w * u) for p, u in zip(P, UT, strict=True))
+        first_step -= axis @ local.jacobian(w * (d @ UT)) + local.total(
+            w * (axis @ local.row_gradients(d))
+        )
+    curvature = np.array([np.sum(axes @ axes.T * local.second_derivatives(w, h)) / 2 for h in H])
+    jacobian = -axes.T @ sum(local.row_gradients(p) @ (w * u) for p, u in zip(P, UT, strict=True))
     weighting = local.total(w * np.einsum("ji,ji->i", UT, P @ UT))
     return np.column_stack([H @ own - curvature, jacobian, H @ weighting, H @ first_step])
 

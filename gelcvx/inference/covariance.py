@@ -82,7 +82,7 @@ def sandwich_root(estimate: Estimate) -> Array | None:
         chart = ThetaSpace(moments, problem.constraints, theta).chart(point)
     else:
         chart = Chart(moments.axes @ estimate.steps, estimate.steps)
-    hessian = chart.basis.T @ point.hessian @ chart.basis + chart.bend
+    _, hessian = chart.derivatives(point)
     assert chart.steps is not None
     if not hessian.size:
         return chart.steps

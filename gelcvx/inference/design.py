@@ -206,7 +206,7 @@ class Design:
             return np.inf
         if kind == "LM" and not divergence.allows_negative_weights:
             return np.inf
-        n, member = moments.mass.sum(), divergence if kind == "LR" else "CUE"
+        n, member = moments.observations, divergence if kind == "LR" else "CUE"
         if strength is None:
             value = n * (divergence.F_at_zero if kind == "LR" else 0.5)
         else:

@@ -59,7 +59,7 @@ class Jackknife:
         held = np.argsort(-np.square(changes).sum(axis=1))[: int(_MOST_ENTRIES / max(free, 1) ** 2)]
         shares = np.empty((len(held), free, free))
         for j, row in enumerate(H):
-            shares[:, j] = local.pull(row)[:, held].T @ axes
+            shares[:, j] = local.row_gradients(row)[:, held].T @ axes
         remainders = np.eye(free) - shares
         if leverages.max() > 1 - _ALONE or np.abs(np.linalg.det(remainders)).min() < _ALONE:
             raise EstimationError(

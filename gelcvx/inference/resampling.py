@@ -47,7 +47,7 @@ class Resampler:
         rows, R = np.linalg.qr(local.UT.T)
         whitener = np.linalg.inv(R).astype(float)
         generic = whitener @ np.cos(np.arange(1.0, moments.m + 1))
-        slopes = local.pull(generic).T @ moments.axes @ steps
+        slopes = local.row_gradients(generic).T @ moments.axes @ steps
         return cls(problem, theta, rows, whitener, slopes, steps)
 
     def posed(

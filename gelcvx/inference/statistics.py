@@ -37,4 +37,4 @@ def _second_step(estimate: Estimate) -> float:
     A = np.linalg.solve(root, local.jacobian(moments.mass).T @ moments.axes)
     A, total = A @ estimate.steps, np.linalg.solve(root, local.total(moments.mass))
     rest = total - A @ np.linalg.lstsq(A, total)[0]
-    return float(moments.factor * rest @ rest / moments.mass.sum())
+    return float(moments.factor * rest @ rest / moments.observations)

@@ -61,7 +61,7 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, statement: Statement, omega: Array, lam: Array) -> Columns:
         matrix, base = statement.matrix, statement.rows.base
-        binds = statement.is_fixed & ~np.isin(statement.names, statement.dropped)
+        binds = statement.is_fixed & [name not in statement.dropped for name in statement.names]
         with np.errstate(all="ignore"):
             if not statement.is_fixed.all():
                 binds |= np.abs(lam) * matrix.scales(base) > _BINDS

@@ -83,7 +83,7 @@ class Statement:
     def _split(self) -> tuple[Array, Target | None]:
         return self.target.beside(self.matrix, self.rows.base).split(len(self.names))
 
-    @property
+    @cached_property
     def is_homogeneous(self) -> bool:
         """Whether every total must be 0 and no row has a bound, as in Theorem 1."""
         return not (self._split[0].any() or self.rows.bounded)
@@ -125,7 +125,7 @@ class Statement:
         _, redundant = matrix.redundancy()
         return [fixed[j - lead] for j in redundant], redundant
 
-    @property
+    @cached_property
     def dropped(self) -> tuple[str, ...]:
         return tuple(self.names[j] for j in self._redundancy[0])
 
@@ -140,7 +140,7 @@ class Statement:
     @cached_property
     def form(self) -> Form:
         """Without the redundant columns, and with the fixed totals first."""
-        values = np.r_[self._lead, self._split[0]][self.columns]
+        values = np.concatenate([self._lead, self._split[0]])[self.columns]
         totals = Totals.of(values[~np.isnan(values)], self._split[1], len(values))
         return Form(self._with_lead().columns(self.columns), self.rows, totals)
 

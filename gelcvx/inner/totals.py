@@ -8,7 +8,6 @@ import cvxpy as cp
 import numpy as np
 
 from gelcvx.arrays import NONE, Array
-from gelcvx.divergences.convex import Stated
 from gelcvx.inner.targets import Target
 
 #: A multiplier that moves a typical row's λ'X_i by less than this is rounding error.
@@ -119,10 +118,11 @@ class Totals:
         s = cp.hstack([self.fixed, others]) if len(self.fixed) else others
         return (self.T.T @ (s - self.settled) if len(self.T) else s), *self.rest.cost(others)
 
-    def in_dual(self, mu: cp.Expression) -> Stated:
+    def in_dual(self, mu: cp.Expression) -> tuple[cp.Expression | float, list[cp.Constraint]]:
         """−h*(−λ), and the constraints on λ."""
         if self.rest is None:
-            return self.goal(self.fixed) @ mu, []
+            goal = self.goal(self.fixed)
+            return (goal @ mu if goal.any() else 0.0), []
         p = len(self.fixed)
         if not len(self.T):
             reward, constraints = self.rest.reward(mu[p:])

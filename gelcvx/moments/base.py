@@ -7,14 +7,19 @@ run along the last axis.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gelcvx.arrays import NONE, Array
 from gelcvx.numerics.kernels import products
 from gelcvx.numerics.whitening import orthonormalizer
+
+#: A direction whose squared effect is under this share of the largest has none but rounding.
+_NO_EFFECT = 1e-14
 
 
 def times(a: Array, factors: Array) -> Array:
@@ -32,6 +37,13 @@ class Local(ABC):
     def UT(self) -> Array:
         return times(self.XT, self.scale)
 
+    def index(self, lam: Array) -> Array:
+        """v_i = λ'U_i."""
+        v = lam @ self.XT
+        if len(self.scale):
+            v *= self.scale
+        return v
+
     def total(self, w: Array) -> Array:
         """Σ w_i U_i."""
         return self.XT @ times(w, self.scale)
@@ -46,7 +58,7 @@ class Local(ABC):
         """For each coordinate of x, a length over which U changes by about its own size."""
 
     @abstractmethod
-    def pull(self, lam: Array) -> Array:
+    def row_gradients(self, lam: Array) -> Array:
         """∂(λ'U_i)/∂x, of shape (len(x), n)."""
 
     @abstractmethod
@@ -57,15 +69,34 @@ class Local(ABC):
     def change(self, step: Array) -> Array:
         """The derivative of U' along a step in x, of shape (m, n)."""
 
-    def bend(self, w: Array, lam: Array) -> Array | float:
+    def second_derivatives(self, w: Array, lam: Array) -> Array | float:
         """Σ w_i ∂²(λ'U_i)/∂x∂x'."""
         return 0.0
 
     def second_order(self, lam: Array, g: Array, h: Array) -> tuple[Array, Array, Array]:
         """Derivatives of Σ G(λ'U_i) in x, in (x, x) and in (x, λ), given G' = g and G'' = h."""
-        a = self.pull(lam)
-        mixed = products(a, self.XT, times(h, self.scale)) + self.jacobian(g)
-        return a @ g, products(a, a, h) + self.bend(g, lam), mixed
+        a = self.row_gradients(lam)
+        direct, mixed = products(a, a, h), products(a, self.XT, times(h, self.scale))
+        direct += self.second_derivatives(g, lam)
+        mixed += self.jacobian(g)
+        return a @ g, direct, mixed
+
+    @cached_property
+    def metric(self) -> Array:
+        """A basis of steps in x, each of which changes U by about its own size."""
+        with np.errstate(all="ignore"):
+            slopes = (self.row_gradients(u) * self.units[:, None] for u in np.eye(len(self.XT)))
+            K = sum(a @ a.T for a in slopes) / np.square(self.UT).sum()
+        if not (np.isfinite(K).all() and K.any()):
+            return np.diag(self.units)
+        sizes, directions = np.linalg.eigh(K)
+        # A parameter may have no effect at this θ, as γ has none in β·xᵞ at β = 0.
+        sizes[sizes < _NO_EFFECT * sizes[-1]] = sizes[-1]
+        return self.units[:, None] * directions / np.sqrt(sizes / min(sizes[-1], 1.0))
+
+    def index_slopes(self, lam: Array, steps: Array, lam_steps: Array) -> Array:
+        """The derivative of each v_i = λ'U_i, when x and λ move along a row of each matrix."""
+        return times(lam_steps @ self.XT, self.scale) + steps @ self.row_gradients(lam)
 
 
 @dataclass(frozen=True)
@@ -85,7 +116,8 @@ class Projective:
 
     def nearness(self, x: Array) -> float:
         """The share of the residual that y alone explains; 0 where θ is infinite."""
-        return float(abs(self.to_b[-1] @ x) / np.linalg.norm(self.to_b[-1]) / np.linalg.norm(x))
+        y = self.to_b[-1]
+        return float(abs(y @ x) / math.hypot(*y) / math.hypot(*x))
 
 
 class Moments(ABC):
@@ -117,9 +149,17 @@ class Moments(ABC):
         return self.counts if len(self.counts) else np.ones(self.n)
 
     @property
+    def observations(self) -> float:
+        return float(self.counts.sum()) if len(self.counts) else float(self.n)
+
+    @cached_property
     def axes(self) -> Array:
         """∂x/∂θ for the x that `point` returns."""
         return np.eye(self.k) if self.projective is None else -self.projective.from_b[:, :-1]
+
+    @cached_property
+    def _unit_steps(self) -> Array:
+        return orthonormalizer(self.axes)
 
     def point(self, theta: Array) -> Array:
         if self.projective is None:
@@ -136,14 +176,5 @@ class Moments(ABC):
         """A k × k basis of steps in θ, each of which changes U by about its own size."""
         x = self.point(theta)
         if self.projective is not None:
-            return np.linalg.norm(x) * orthonormalizer(self.axes)
-        local = self.at(x)
-        with np.errstate(all="ignore"):
-            slopes = (local.pull(unit) * local.units[:, None] for unit in np.eye(self.m))
-            K = sum(a @ a.T for a in slopes) / np.square(local.UT).sum()
-        if not (np.isfinite(K).all() and K.any()):
-            return np.diag(local.units)
-        sizes, directions = np.linalg.eigh(K)
-        # A parameter may have no effect at this θ, as γ has none in β·xᵞ at β = 0.
-        sizes[sizes < 1e-14 * sizes[-1]] = sizes[-1]
-        return local.units[:, None] * directions / np.sqrt(sizes / min(sizes[-1], 1.0))
+            return math.sqrt(x @ x) * self._unit_steps
+        return self.at(x).metric

@@ -15,9 +15,7 @@ from gelcvx.arrays import Array, Index
 from gelcvx.checker.redundancy import REDUNDANCY
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.numerics.rank import column_sizes, pivots
-from gelcvx.numerics.whitening import Basis, find_basis
-
-_CHUNK = 16384
+from gelcvx.numerics.whitening import CHUNK, Basis, find_basis
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +82,8 @@ def _rank(X: Array) -> int:
 def lone_rows(X: Array, basis: Basis) -> Index:
     """The rows on which some combination of the columns is non-zero alone: leverage 1."""
     parts, lift, rank = [], basis.lift, len(basis.kept)
-    for start in range(0, len(X), _CHUNK):
-        Y = lift.T @ X[start : start + _CHUNK].T
+    for start in range(0, len(X), CHUNK):
+        Y = lift.T @ X[start : start + CHUNK].T
         parts.append(start + np.flatnonzero(np.einsum("ij,ij->j", Y, Y) > (1 - 1e-6) * len(X)))
     # An outlier comes near leverage 1 too; only a lone row takes the rank with it.
     found = np.concatenate(parts)

@@ -196,7 +196,7 @@ class _Evaluated(Local):
     def units(self) -> Array:
         return self._numerical[0]
 
-    def pull(self, lam: Array) -> Array:
+    def row_gradients(self, lam: Array) -> Array:
         return lam @ self._first
 
     def jacobian(self, w: Array) -> Array:
@@ -205,14 +205,14 @@ class _Evaluated(Local):
     def change(self, step: Array) -> Array:
         return np.tensordot(step, self._first, 1)
 
-    def bend(self, w: Array, lam: Array) -> Array | float:
+    def second_derivatives(self, w: Array, lam: Array) -> Array | float:
         if self.moments.function.linear:
             return 0.0
         units, first, second, sides = self._numerical
-        steps, slopes, bend = STEP * units * sides, lam @ first @ w, np.diag(lam @ second @ w)
+        steps, slopes, total = STEP * units * sides, lam @ first @ w, np.diag(lam @ second @ w)
         for i, j in combinations(range(len(units)), 2):
             with np.errstate(all="ignore"):
                 change = lam @ (self._shifted((i, steps[i]), (j, steps[j])) - self.XT) @ w
-            change -= sum(steps[p] * (slopes[p] + steps[p] * bend[p, p] / 2) for p in (i, j))
-            bend[i, j] = bend[j, i] = change / (steps[i] * steps[j]) if np.isfinite(change) else 0
-        return bend
+            change -= sum(steps[p] * (slopes[p] + steps[p] * total[p, p] / 2) for p in (i, j))
+            total[i, j] = total[j, i] = change / (steps[i] * steps[j]) if np.isfinite(change) else 0
+        return total

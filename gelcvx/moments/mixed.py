@@ -105,8 +105,8 @@ class _MixedLocal(Local):
     def units(self) -> Array:
         return self.base.units
 
-    def pull(self, lam: Array) -> Array:
-        return self.mixer.apply(self.base.pull(lam))
+    def row_gradients(self, lam: Array) -> Array:
+        return self.mixer.apply(self.base.row_gradients(lam))
 
     def jacobian(self, w: Array) -> Array:
         return self.base.jacobian(self.mixer.adjoint(w))
@@ -114,8 +114,8 @@ class _MixedLocal(Local):
     def change(self, step: Array) -> Array:
         return self.mixer.apply(self.base.change(step))
 
-    def bend(self, w: Array, lam: Array) -> Array | float:
-        return self.base.bend(self.mixer.adjoint(w), lam)
+    def second_derivatives(self, w: Array, lam: Array) -> Array | float:
+        return self.base.second_derivatives(self.mixer.adjoint(w), lam)
 
 
 class Mixed(Moments):
@@ -135,7 +135,7 @@ class Adjusted(Mixed):
 
     def __init__(self, base: Moments, strength: float) -> None:
         counts = np.append(base.counts, 1.0) if len(base.counts) else NONE
-        mixer = Adjustment(base.mass / base.mass.sum(), strength)
+        mixer = Adjustment(base.mass / base.observations, strength)
         super().__init__(base, mixer, counts=counts, factor=base.factor)
 
 
@@ -156,8 +156,8 @@ class _CombinedLocal(Local):
     def units(self) -> Array:
         return self.base.units
 
-    def pull(self, lam: Array) -> Array:
-        return self.base.pull(self.columns @ lam)
+    def row_gradients(self, lam: Array) -> Array:
+        return self.base.row_gradients(self.columns @ lam)
 
     def jacobian(self, w: Array) -> Array:
         return self.base.jacobian(w) @ self.columns
@@ -165,8 +165,8 @@ class _CombinedLocal(Local):
     def change(self, step: Array) -> Array:
         return self.columns.T @ self.base.change(step)
 
-    def bend(self, w: Array, lam: Array) -> Array | float:
-        return self.base.bend(w, self.columns @ lam)
+    def second_derivatives(self, w: Array, lam: Array) -> Array | float:
+        return self.base.second_derivatives(w, self.columns @ lam)
 
 
 class Combinations(Moments):

@@ -21,6 +21,7 @@ from gelcvx.moments.linear import LinearMoments
 from gelcvx.moments.mixed import Adjusted, Mixed
 from gelcvx.moments.sampling import Sampling
 from gelcvx.moments.user import UserFunction
+from gelcvx.numerics.kernels import copy_transposed
 from gelcvx.numerics.whitening import find_basis
 
 
@@ -107,7 +108,7 @@ class System:
         if self.adjustment is not None:
             raise ValueError("this model is adjusted already")
         if strength is None:
-            strength = max(1.0, np.log(self.moments.mass.sum()) / 2)
+            strength = max(1.0, np.log(self.moments.observations) / 2)
         require_positive(strength, "strength")
         return replace(self, adjustment=float(strength))
 
@@ -129,7 +130,7 @@ class System:
         """Refuse moments that single rows settle: their variance cannot be estimated."""
         moments = self.unadjusted  # the extra row adds no information
         unit = "cluster" if self.sampling.labels is not None else "row"
-        if moments.mass.sum() <= moments.m:
+        if moments.observations <= moments.m:
             raise ValueError(
                 f"there are {moments.m} independent moments but only {moments.n} {unit}s; "
                 f"a fit needs more {unit}s than moments"
@@ -181,8 +182,11 @@ def linear_system(
 ) -> System:
     """Linear IV. The arrays are copied, so later changes to them do not reach the model."""
     rows = slice(None) if sampling.used.all() else sampling.used
-    Z = np.empty((int(sampling.used.sum()), D.shape[1] + 1), order="F")
-    Z[:, :-1], Z[:, -1], W = D[rows], y[rows], np.array(W[rows], order="F")
+    y, D, W = y[rows], D[rows], W[rows]
+    ZT = np.empty((D.shape[1] + 1, len(y)))
+    ZT[-1] = y
+    copy_transposed(D, ZT[:-1])
+    Z, W = ZT.T, copy_transposed(W, np.empty(W.shape[::-1])).T
     basis = find_basis(W)
     dropped = tuple(instruments[j] for j in basis.redundant)
     if sampling.observations <= len(basis.kept) or len(Z) <= len(names):

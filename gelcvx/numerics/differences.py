@@ -4,12 +4,14 @@ A parameter's unit is the distance that moves U by its own size, or moves U's sl
 if that comes sooner. The step is a fixed share of the unit, so the two are found together.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gelcvx.arrays import Array
+from gelcvx.compiled import FLOAT, OUT_VECTOR, VECTOR, compiled
 
 #: The step, in units. Truncation and rounding errors are then both near 1e-10.
 STEP = 5e-5
@@ -66,12 +68,23 @@ def _step(unit: float, value: float) -> float:
 def _differences(shifted: Shifted, U: Array, step: float) -> tuple[Array, Array, float]:
     """Central differences, or one-sided ones at the edge of the function's domain."""
     up, down = shifted(step), shifted(-step)
-    first = (up - down) / (2 * step)
-    if np.isfinite(_norm(first)):
-        return first, (up + down - 2 * U) / step**2, 1.0
+    first, second = np.empty(U.shape), np.empty(U.shape)
+    if _central(U.ravel(), up.ravel(), down.ravel(), step, first.ravel(), second.ravel()):
+        return first, second, 1.0
     side, near = (1.0, up) if np.isfinite(up).all() else (-1.0, down)
     far = shifted(2 * side * step)
     return (4 * near - far - 3 * U) / (2 * side * step), (far - 2 * near + U) / step**2, side
+
+
+@compiled(VECTOR, VECTOR, VECTOR, FLOAT, OUT_VECTOR, OUT_VECTOR)
+def _central(U: Array, up: Array, down: Array, step: float, first: Array, second: Array) -> bool:
+    """Fill in the first and the second differences. Returns whether the first are finite."""
+    squares = 0.0
+    for i in range(len(U)):
+        first[i] = (up[i] - down[i]) / (2 * step)
+        second[i] = ((up[i] - U[i]) + (down[i] - U[i])) / step**2
+        squares += first[i] ** 2
+    return squares < np.inf
 
 
 def derivatives(
@@ -101,5 +114,6 @@ def secant_unit(shifted: Shifted, U: Array, distance: float) -> float | None:
 
 
 def _norm(matrix: Array) -> float:
+    """A NumPy float, so that dividing by a norm of 0 is no error."""
     flat = matrix.ravel()
-    return np.float64(np.sqrt(flat @ flat))
+    return np.float64(math.sqrt(flat.dot(flat)))

@@ -25,11 +25,15 @@ def _transpose(U: Array, out: Array) -> None:
 
 def transposed(U: Array) -> Array:
     """U' in C order; not a copy when U is stored by columns, as a DataFrame's values are."""
-    flags = U.flags
-    if flags.f_contiguous or not flags.c_contiguous:
-        return np.ascontiguousarray(U.T)
-    out = np.empty(U.shape[::-1])
-    _transpose(U, out)
+    return U.T if U.flags.f_contiguous else copy_transposed(U, np.empty(U.shape[::-1]))
+
+
+def copy_transposed(U: Array, out: Array) -> Array:
+    """Fill `out` with U'. By blocks, that is several times as fast as NumPy's copy."""
+    if U.flags.c_contiguous:
+        _transpose(U, out)
+    else:
+        out[:] = U.T
     return out
 
 
@@ -121,8 +125,8 @@ def cholesky(H: Array) -> bool:
 
 
 @compiled(MATRIX, OUT_VECTOR)
-def cholesky_solve(L: Array, x: Array) -> float:
-    """Overwrite x with (LL')⁻¹x, and return x'(LL')⁻¹x."""
+def solve_lower(L: Array, x: Array) -> float:
+    """Overwrite x with L⁻¹x, and return its squared length."""
     norm = 0.0
     for j in range(len(x)):
         entry = x[j]
@@ -130,8 +134,21 @@ def cholesky_solve(L: Array, x: Array) -> float:
             entry -= L[j, k] * x[k]
         x[j] = entry / L[j, j]
         norm += x[j] * x[j]
+    return norm
+
+
+@compiled(MATRIX, OUT_VECTOR)
+def solve_upper(L: Array, x: Array) -> None:
+    """Overwrite x with L'⁻¹x."""
     for j in range(len(x) - 1, -1, -1):
         entry = x[j] = x[j] / L[j, j]
         for k in range(j):
             x[k] -= L[j, k] * entry
-    return norm
+
+
+@compiled(MATRIX, OUT_VECTOR)
+def cholesky_solve(L: Array, x: Array) -> float:
+    """Overwrite x with (LL')⁻¹x, and return x'(LL')⁻¹x."""
+    norm = solve_lower(L, x)
+    solve_upper(L, x)
+    return float(norm)

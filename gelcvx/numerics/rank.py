@@ -1,7 +1,7 @@
 """Numerical rank: which rows or columns to keep, and what is left over."""
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import lapack, qr
 
 from gelcvx.arrays import Array, Index
 
@@ -31,9 +31,18 @@ def column_sizes(A: Array) -> Array:
     return np.where(sizes == 0, 1.0, sizes)
 
 
+def singular_directions(A: Array) -> tuple[Array, Array]:
+    """The singular values, descending, and a whole basis of right singular vectors as rows."""
+    # NumPy's wrapper costs several times the factorisation of a small matrix.
+    _, singular, turn, failed = lapack.dgesdd(A)
+    if failed:
+        raise np.linalg.LinAlgError("SVD did not converge")
+    return singular, turn
+
+
 def null_space(C: Array) -> Array:
     """An orthonormal basis of {s: Cs = 0}, whatever the scale of the rows."""
-    if not len(C):
+    if not C.size:
         return np.eye(C.shape[1])
-    _, singular, turn = np.linalg.svd(C / column_sizes(C.T)[:, None])
-    return turn[np.count_nonzero(singular > NEGLIGIBLE) :].T
+    singular, turn = singular_directions(C / np.abs(C).max(axis=1, initial=TINY, keepdims=True))
+    return np.ascontiguousarray(turn[np.count_nonzero(singular > NEGLIGIBLE) :].T)

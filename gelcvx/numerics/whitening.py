@@ -11,8 +11,8 @@ from gelcvx.arrays import Array
 from gelcvx.checker.redundancy import REDUNDANCY, allowance, misses, without_noise
 from gelcvx.numerics.rank import TINY, column_sizes, leading_columns
 
-#: Rows factorised at a time, so that no copy of a large matrix is needed.
-_CHUNK = 16384
+#: Rows handled at a time, so that no copy of a large matrix is needed.
+CHUNK = 4096
 #: Up to this condition number, whitening by Cholesky's method loses under six digits.
 _WELL_CONDITIONED = 1e3
 #: Between these norms, a column's sum of squares neither underflows nor overflows.
@@ -99,8 +99,8 @@ def whiten_by_qr(U: Array, columns: list[int]) -> tuple[Array, float]:
 def _triangle(U: Array, sizes: Array, columns: list[int], *, balance_rows: bool) -> Array:
     """R of the QR factorisation of the scaled columns, a chunk of rows at a time."""
     R: Array = np.zeros((len(columns), len(columns)))
-    for start in range(0, len(U), _CHUNK):
-        chunk = (U[start : start + _CHUNK] / sizes)[:, columns]
+    for start in range(0, len(U), CHUNK):
+        chunk = (U[start : start + CHUNK] / sizes)[:, columns]
         if balance_rows:
             chunk /= column_sizes(chunk.T)[:, None]
         R = np.linalg.qr(np.vstack([R, chunk]), mode="r")  # type: ignore[assignment]
@@ -186,3 +186,11 @@ def orthonormalizer(A: Array) -> Array:
     if singular:
         raise np.linalg.LinAlgError("the columns are dependent")
     return inverse * (np.arange(k)[:, None] <= np.arange(k))
+
+
+def inverse_root(A: Array) -> Array:
+    """L⁻¹ for A = LL'."""
+    L, failed = lapack.dpotrf(A, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    return np.asarray(lapack.dtrtri(L, lower=True)[0])

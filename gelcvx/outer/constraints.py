@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -37,9 +39,9 @@ class Constraints:
             raise ValueError(f"the bounds of {name!r} are equal; restrictions fix a value")
         return cls(names, linear, lower, upper)
 
-    @property
+    @cached_property
     def bounded(self) -> bool:
-        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+        return any(map(math.isfinite, self.lower.tolist() + self.upper.tolist()))
 
     @property
     def fixed(self) -> list[int]:
@@ -48,8 +50,10 @@ class Constraints:
 
     def fixing(self, values: Mapping[int, float]) -> Constraints:
         rows = np.zeros((len(values), len(self.names) + 1))
-        rows[range(len(values)), list(values)], rows[:, -1] = 1.0, list(values.values())
-        return replace(self, linear=np.vstack([self.linear, rows]))
+        for row, (j, value) in zip(rows, values.items(), strict=True):
+            row[j], row[-1] = 1.0, value
+        linear = np.concatenate([self.linear, rows])
+        return Constraints(self.names, linear, self.lower, self.upper, self.functions)
 
     def restricted(self, restrictions: Restrictions, theta: Array) -> Constraints:
         """These constraints and more. A function is tried at θ, where an error is the user's."""
@@ -89,8 +93,8 @@ class Constraints:
 
     def tidy(self, theta: Array) -> Array:
         """θ with its fixed values and bounds met exactly, rather than to rounding error."""
-        theta = np.clip(theta, self.lower, self.upper)
-        for row in self.linear:
-            if len(used := np.flatnonzero(row[:-1])) == 1:
-                theta[used] = row[-1] / row[used]
+        theta = np.clip(theta, self.lower, self.upper) if self.bounded else theta.copy()
+        for *coefficients, value in self.linear.tolist():
+            if len(used := [j for j, a in enumerate(coefficients) if a]) == 1:
+                theta[used[0]] = value / coefficients[used[0]]
         return theta

@@ -21,7 +21,7 @@ SMOOTH_THEM = (
 def idle_parameters(moments: Moments, theta: Array) -> list[int]:
     """The parameters in which every moment of every row has a zero derivative."""
     with np.errstate(all="ignore"):
-        slopes = moments.at(theta).pull(np.cos(np.arange(1.0, moments.m + 1)))
+        slopes = moments.at(theta).row_gradients(np.cos(np.arange(1.0, moments.m + 1)))
     return np.flatnonzero(~slopes.any(axis=1)).tolist()
 
 

@@ -25,14 +25,14 @@ from gelcvx.outer.search.base import Search
 from gelcvx.outer.search.descent import Descent
 from gelcvx.outer.search.linear import LinearSearch, two_stage
 from gelcvx.outer.search.nonlinear import NonlinearSearch
-from gelcvx.outer.search.spaces import Sphere, free_steps
+from gelcvx.outer.search.spaces import ON_BOUND, Sphere, free_steps
 
 #: Two values of T closer than this are the same, allowing for a conic solver's error.
 SLACK = 1e-6
 #: θ is at infinity when y alone explains less than this share of the residual.
 _INFINITY = 1e-8
-#: A parameter is on a bound when it is within this many natural units of it.
-_ON_BOUND = 1e-9
+#: The rounding error, in natural units, of going from θ to linear IV's coordinates and back.
+_CHANGE_OF_COORDINATES = 1e-13
 
 
 @dataclass(frozen=True)
@@ -204,9 +204,16 @@ class Estimate:
         return self.locate(self.minima[0])
 
     def locate(self, found: Descent) -> Array:
-        return self.problem.constraints.tidy(self.problem.moments.theta(found.point.x))
+        constraints, moments = self.problem.constraints, self.problem.moments
+        theta = moments.theta(found.point.x)
+        if constraints.bounded and moments.projective is not None:
+            # θ comes back from the search's coordinates with rounding error.
+            near = _CHANGE_OF_COORDINATES * np.abs(moments.metric(theta)).max(axis=1)
+            for bounds in (constraints.lower, constraints.upper):
+                theta = np.where(np.abs(theta - bounds) <= near, bounds, theta)
+        return constraints.tidy(theta)
 
-    @property
+    @cached_property
     def statistic(self) -> float:
         """The least T found; inf if no θ was feasible."""
         return self.height(self.minima[0]) if self.minima else np.inf
@@ -237,7 +244,7 @@ class Estimate:
             return []
         room = np.minimum(theta - constraints.lower, constraints.upper - theta)
         units = np.abs(self.problem.moments.metric(theta)).max(axis=1)
-        near = np.flatnonzero(room <= _ON_BOUND * units).tolist()
+        near = np.flatnonzero(room <= ON_BOUND * units).tolist()
         return [j for j in near if j not in constraints.fixed]
 
     def is_attained(self, found: Descent) -> bool:

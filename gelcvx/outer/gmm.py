@@ -129,4 +129,4 @@ def efficient_weighting(moments: Moments, theta: Array) -> Array:
 
 def variance(moments: Moments, theta: Array) -> Array:
     """The uncentred Ω at θ, in working coordinates."""
-    return moments.at(moments.point(theta)).second_moment(moments.mass / moments.mass.sum())
+    return moments.at(moments.point(theta)).second_moment(moments.mass / moments.observations)

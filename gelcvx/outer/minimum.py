@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import pandas as pd
 
@@ -14,6 +14,12 @@ from gelcvx.inner.problem import Problem
 from gelcvx.inner.solution import Solution
 from gelcvx.moments.system import System
 from gelcvx.outer.estimation import Estimate
+
+
+@lru_cache(maxsize=16)
+def _as_index(names: tuple[str, ...]) -> pd.Index:
+    """Building an index of text takes a tenth of a small fit's time."""
+    return pd.Index(names)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,7 +39,7 @@ class Minimum(Report):
 
     @cached_property
     def _index(self) -> pd.Index:
-        return pd.Index(self._system.names)
+        return _as_index(self._system.names).copy()
 
     @property
     def params(self) -> pd.Series:

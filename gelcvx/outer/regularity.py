@@ -74,7 +74,7 @@ def _has_collapsed(system: System, base: FunctionMoments, theta: Array, local: b
     the moment in few hands at the start and at 0 too, so that θ is not to blame.
     """
     assert system.start is not None
-    if base.mass.sum() < _FEWEST:
+    if base.observations < _FEWEST:
         return False
     U = system.raw(theta)
     if not (collapsed := _share_of_the_rest(U, base.mass) < _REST).any():

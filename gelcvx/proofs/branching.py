@@ -50,7 +50,7 @@ class Tree:
         self.G = problem.estimator.divergence.dual_side
         squares, directions = canonical(self.moments, Sphere(self.moments, problem.constraints))
         self.axes, self.shells = directions[:weak], None
-        self.strengths = np.sqrt(squares[:weak] + (goal + 1) / self.moments.mass.sum())
+        self.strengths = np.sqrt(squares[:weak] + (goal + 1) / self.moments.observations)
         self.walls, self.tilt = _walls(estimate)
         if weak < len(directions):
             assert isinstance(self.moments, LinearMoments)
@@ -137,7 +137,7 @@ class Tree:
         point = self.profile.differentiate(x, local, found) if found.outcome == CONVERGED else None
         lam, Lam = np.zeros(self.moments.m), self.shells.plain
         if point is not None:
-            lam, Lam = point.lam, self.shells.S @ point.drift
+            lam, Lam = point.lam, self.shells.S @ point.lam_jacobian
         at_centre = self.shells.bound(lam, Lam, x[None], cell.inner, cell.outer, self.goal)
         if at_centre < self.goal:
             # The plain Λ ignores heteroskedasticity at the centre, which far shells do not share.

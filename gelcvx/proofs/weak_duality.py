@@ -32,7 +32,7 @@ def vertex_bounds(
 ) -> Array:
     """Values at the vertices whose concave interpolation lies under Q on the whole box."""
     assert moments.projective is not None
-    mass, a = moments.mass, moments.at(centre).pull(lam)
+    mass, a = moments.mass, moments.at(centre).row_gradients(lam)
     v = vertices @ a
     best = np.zeros(len(vertices))  # λ = 0
     for t in _lengths(v, mass, float(G.domain[1])):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -23,6 +23,19 @@ ACCURACY = 4e-7
 _NEGLIGIBLE = 1e-6
 #: The most that the solver's weights may have to move to meet the constraints.
 _NEAR = 1e-2
+#: The gap that Clarabel may leave for each row in its first, quick solve.
+_QUICK_GAP = 1e-9
+#: On exponential cones, Clarabel changes to a safer scaling after a step shorter than this. With
+#: its own default of 0.1 it takes a third more iterations on a few hundred rows.
+_SHORT_STEP = 0.5
+#: Its ever more careful solves: that gap, and how far toward a cone's boundary a step may go.
+_CAREFUL, _FINER, _FINEST = (1e-11, 0.8), (1e-12, 0.7), (1e-13, 0.5)
+#: The last resort at an inequality, and the residual that it may leave.
+_LAST, _LAST_RESIDUAL = (1e-14, 0.9), 1e-12
+#: Clarabel stalls if asked for residuals under the first. The second is a gap relative to Q.
+_LEAST_RESIDUAL, _RELATIVE_GAP = 1e-10, 1e-12
+#: SCS is a first-order method, which seldom gets further than this.
+_SCS = {"eps": 1e-9, "max_iters": 20000}
 
 Settings = dict[str, Any]
 
@@ -44,6 +57,8 @@ class Program(ABC):
     G: Convex
     F: Convex
     solver: str
+    #: How far toward a cone's boundary a step may go in the quick solve.
+    quick_step: ClassVar[float]
 
     @abstractmethod
     def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
@@ -66,7 +81,7 @@ class Program(ABC):
 
     def _schedule(self) -> list[Settings]:
         if self.solver.upper() == cp.SCS:
-            return [{"eps": 1e-9, "max_iters": 20000}]
+            return [dict(_SCS)]
         if self.solver.upper() != cp.CLARABEL:
             return [{}]
         form = self.problem.form
@@ -76,22 +91,26 @@ class Program(ABC):
         def tolerances(per_row: float, step: float) -> Settings:
             return {
                 "tol_gap_abs": per_row * form.X.shape[0],
-                "tol_gap_rel": 1e-12,
-                "tol_feas": max(per_row, 1e-10),
+                "tol_gap_rel": _RELATIVE_GAP,
+                "tol_feas": max(per_row, _LEAST_RESIDUAL),
                 "max_step_fraction": step,
                 "accept_unknown": True,
                 "equilibrate_enable": False,
             }
 
         careful = [
-            tolerances(1e-11, 0.8),
-            tolerances(1e-12, 0.7) | {"equilibrate_enable": True},
-            tolerances(1e-13, 0.5),
+            tolerances(*_CAREFUL),
+            tolerances(*_FINER) | {"equilibrate_enable": True},
+            tolerances(*_FINEST),
         ]
         if form.has_only_equalities:
-            return [tolerances(1e-9, 0.9) | {"iterative_refinement_enable": False}, *careful]
+            quick = {"iterative_refinement_enable": False, "min_switch_step_length": _SHORT_STEP}
+            return [tolerances(_QUICK_GAP, self.quick_step) | quick, *careful]
         # At an inequality the error is of first order, so the quick solve would seldom do.
-        return [*careful, tolerances(1e-14, 0.9) | {"equilibrate_enable": True, "tol_feas": 1e-12}]
+        return [
+            *careful,
+            tolerances(*_LAST) | {"equilibrate_enable": True, "tol_feas": _LAST_RESIDUAL},
+        ]
 
     @np.errstate(all="ignore")
     def _checked(self, reading: _Reading) -> tuple[Candidate, float]:
@@ -125,6 +144,8 @@ class Program(ABC):
 
 
 class Primal(Program):
+    quick_step = 0.95
+
     def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
         form = self.problem.form
         for settings in schedule:
@@ -140,6 +161,8 @@ class Primal(Program):
 
 
 class Dual(Program):
+    quick_step = 0.9  # longer ones stall on many rows
+
     def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
         for settings in schedule:
             yield self._solve(settings, with_weights=False)

@@ -24,18 +24,18 @@ CONIC_NOISE = 1e-8
 
 
 class Point(NamedTuple):
-    """A criterion at x. `drift` is ∂λ'/∂x, which predicts λ at the next point."""
+    """A criterion at x. `lam_jacobian` is ∂λ'/∂x, which predicts λ at the next point."""
 
     x: Array
     value: float
     gradient: Array
     hessian: Array
     lam: Array = NONE
-    drift: Array = NONE
+    lam_jacobian: Array = NONE
 
     def predict(self, x: Array) -> Array:
         """λ at a nearby x, to first order."""
-        return self.lam + (x - self.x) @ self.drift
+        return self.lam + (x - self.x) @ self.lam_jacobian
 
     def if_finite(self) -> Point | None:
         return self if math.isfinite(self.value + self.hessian.sum()) else None

@@ -37,8 +37,8 @@ class Normalized(Profile):
         return self._by_method(local, normalize=True)
 
     def differentiate(self, x: Array, local: Local, inner: Ascent) -> Point | None:
-        slope, hessian, drift = self._derivatives(local, inner)
-        return Point(x, inner.value, slope, hessian, inner.lam[1:], drift[:, 1:]).if_finite()
+        slope, hessian, lam_jacobian = self._derivatives(local, inner)
+        return Point(x, inner.value, slope, hessian, inner.lam[1:], lam_jacobian[:, 1:]).if_finite()
 
     def _derivatives(self, local: Local, inner: Ascent) -> tuple[Array, Array, Array]:
         """The gradient and Hessian of the value, and the derivative of (μ, λ)."""
@@ -46,9 +46,9 @@ class Normalized(Profile):
         # The inner solve's own curvatures are those of its last step but one.
         _, g, h = (mass * x for x in self.divergence.dual_side.jet(inner.lam @ XT))
         slope, direct, mixed = local.second_order(lam, g, h)
-        mixed = np.column_stack([local.pull(lam) @ h, mixed])
-        drift = -lapack.dposv(products(XT, XT, h), mixed.T)[1].T
-        return -slope, -direct - drift @ mixed.T, drift
+        mixed = np.column_stack([local.row_gradients(lam) @ h, mixed])
+        lam_jacobian = -lapack.dposv(products(XT, XT, h), mixed.T)[1].T
+        return -slope, -direct - lam_jacobian @ mixed.T, lam_jacobian
 
     def _solved(self, point: Point) -> tuple[Local, Ascent]:
         local = self.moments.at(point.x)
@@ -62,9 +62,10 @@ class Normalized(Profile):
     def scores(self, point: Point, basis: Array) -> Array:
         """The value's derivative in the count of row i is μ − G(μ + λ'U_i)."""
         local, inner = self._solved(point)
-        drift = basis.T @ self._derivatives(local, inner)[2]
-        moved = drift @ _with_constant(local) + basis.T @ local.pull(inner.lam[1:])
-        return drift[:, :1] - inner.omega * moved
+        lam_jacobian = basis.T @ self._derivatives(local, inner)[2]
+        steps, lam_steps = np.ascontiguousarray(basis.T), lam_jacobian[:, 1:].copy()
+        moved = lam_jacobian[:, :1] + local.index_slopes(inner.lam[1:], steps, lam_steps)
+        return lam_jacobian[:, :1] - inner.omega * moved
 
 
 def _with_constant(local: Local) -> Array:

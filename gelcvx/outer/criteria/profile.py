@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from gelcvx.arrays import NONE, Array
+from gelcvx.compiled import MATRIX, OUT_MATRIX, compiled
 from gelcvx.divergences.catalogue import penalized
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import EL
@@ -25,9 +26,14 @@ from gelcvx.inner.methods.newton import (
 )
 from gelcvx.inner.statement import HULL, Statement
 from gelcvx.moments.base import Local, times
-from gelcvx.numerics.kernels import cholesky
+from gelcvx.numerics.kernels import cholesky, solve_lower, solve_upper
 from gelcvx.numerics.whitening import find_basis
 from gelcvx.outer.criteria.base import CONIC_NOISE, LARGEST, SOFTNESS, Criterion, Point
+
+#: The rounding error in a value of Newton's method, which sums one term for each row.
+_NOISE, _NOISE_FOR_EACH_ROW = 1e-14, 1e-16
+#: The moments are rounded already, so beyond this condition number some of them are noise.
+_ONLY_NOISE = 1e12
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,9 @@ class Profile(Criterion):
 
     @property
     def noise(self) -> float:
-        return 1e-14 + 1e-16 * self.moments.n if self.method.name == "newton" else CONIC_NOISE
+        if self.method.name != "newton":
+            return CONIC_NOISE
+        return _NOISE + _NOISE_FOR_EACH_ROW * self.moments.n
 
     @property
     def scout(self) -> Self:
@@ -70,8 +78,11 @@ class Profile(Criterion):
         return (Profile(self.moments, penalized(base, strength)) for strength in SOFTNESS)
 
     def raw_weights(self, point: Point) -> Array:
+        return self._weights_at(self.moments.at(point.x), point.lam)
+
+    def _weights_at(self, local: Local, lam: Array) -> Array:
         """Equation 6."""
-        return self.divergence.dual_side.jet(point.lam @ self.moments.at(point.x).UT)[1]
+        return self.divergence.dual_side.slope(local.index(lam))[0]
 
     def inner(self, local: Local, start: Array = NONE, ceiling: float = np.inf) -> Ascent | None:
         if self.method.name != "newton":
@@ -91,8 +102,7 @@ class Profile(Criterion):
         UT = local.UT
         if not 1 / LARGEST < np.abs(UT).max() < LARGEST:
             return None
-        # These moments are rounded already, so beyond this condition some of them are noise.
-        if (basis := find_basis(UT.T)).redundant or basis.condition > 1e12:
+        if (basis := find_basis(UT.T)).redundant or basis.condition > _ONLY_NOISE:
             return None
         G, counts = self.divergence.dual_side, self.moments.counts
         found = ascend(basis.whitener.T @ UT, G, counts=counts, ceiling=ceiling)
@@ -123,11 +133,13 @@ class Profile(Criterion):
         """The envelope gradient, and the Hessian by implicit differentiation of λ."""
         counts = self.moments.counts
         g, h = times(inner.omega, counts), times(inner.curvature, counts)
-        slope, direct, mixed = local.second_order(inner.lam, g, h)
-        drift = -lapack.dpotrs(inner.factor.T, mixed.T)[0].T
-        return Point(
-            x, inner.value, -slope, -direct - drift @ mixed.T, inner.lam, drift
-        ).if_finite()
+        slope, hessian, lam_jacobian = local.second_order(inner.lam, g, h)
+        if not _let_lambda_follow(inner.factor, hessian, lam_jacobian):
+            return None
+        if self.method.name != "newton":
+            # A conic solver's λ is rough. This removes its error from the gradient, to first order.
+            slope += lam_jacobian @ local.total(g)
+        return Point(x, inner.value, -slope, hessian, inner.lam, lam_jacobian)
 
     def scores(self, point: Point, basis: Array) -> Array:
         """How each row's count moves the gradient along `basis`, with one column for each row.
@@ -135,10 +147,29 @@ class Profile(Criterion):
         The value's derivative in the count of row i is −G(λ'U_i), and λ moves with x.
         """
         local = self.moments.at(point.x)
-        omega = self.divergence.dual_side.jet(times(point.lam @ local.XT, local.scale))[1]
-        scores = (basis.T @ point.drift) @ local.XT
-        if len(local.scale):
-            scores *= local.scale
-        scores += basis.T @ local.pull(point.lam)
-        scores *= -omega
+        steps = np.ascontiguousarray(-basis.T)
+        scores = local.index_slopes(point.lam, steps, steps @ point.lam_jacobian)
+        scores *= self._weights_at(local, point.lam)
         return scores
+
+
+@compiled(MATRIX, OUT_MATRIX, OUT_MATRIX)
+def _let_lambda_follow(factor: Array, direct: Array, mixed: Array) -> bool:
+    """Overwrite `mixed` with ∂λ'/∂x = −mixed·H⁻¹, and `direct` with the Hessian of Q.
+
+    H is the inner Hessian, given by its Cholesky factor. Returns whether all is finite.
+    """
+    total = 0.0
+    for j in range(len(mixed)):
+        solve_lower(factor, mixed[j])
+        for k in range(j + 1):
+            entry = -(direct[j, k] + direct[k, j]) / 2
+            for i in range(len(factor)):
+                entry += mixed[j, i] * mixed[k, i]
+            direct[j, k] = direct[k, j] = entry
+            total += entry
+    for j in range(len(mixed)):
+        solve_upper(factor, mixed[j])
+        for i in range(len(factor)):
+            mixed[j, i] = -mixed[j, i]
+    return bool(np.isfinite(total))

@@ -34,10 +34,10 @@ class Quadratic(Criterion):
         if not (value := float(lam @ total) / 2) <= ceiling:
             return None
         A = local.jacobian(mass)
-        hessian = A @ self.weighting @ A.T / mass.sum() + local.bend(mass, lam)
+        hessian = A @ self.weighting @ A.T / mass.sum() + local.second_derivatives(mass, lam)
         return Point(x, value, A @ lam, hessian).if_finite()
 
     def height(self, x: Array) -> float:
         total = self.moments.at(x).total(self.moments.mass)
-        value = float(total @ self.weighting @ total) / self.moments.mass.sum() / 2
+        value = float(total @ self.weighting @ total) / self.moments.observations / 2
         return value if value < np.inf else np.inf

@@ -89,16 +89,16 @@ class Relaxed(Criterion):
         mixing = np.linalg.lstsq(np.column_stack([np.ones(len(Y)), local.UT.T]), Y)[0]
         lam = (mixing @ mu)[1:]
         slope, direct, mixed = local.second_order(lam, base * omega, base * curvature)
-        mixed = np.column_stack([local.pull(lam) @ (base * curvature), mixed]) @ mixing
+        mixed = np.column_stack([local.row_gradients(lam) @ (base * curvature), mixed]) @ mixing
         if not np.isfinite(mixed).all():
             return None
         model = QuadraticModel.at(form, mu, omega, curvature, softness)
-        here, drift = model.step().mu, []
+        here, lam_jacobian = model.step().mu, []
         for change in mixed:
             length = np.sqrt(form.totals.precision) * base.sum() / max(np.abs(change).max(), TINY)
             moved = replace(model, gradient=model.gradient + length * change)
-            drift.append((moved.step().mu - here) / length)
-        hessian = -direct - np.array(drift) @ mixed.T
+            lam_jacobian.append((moved.step().mu - here) / length)
+        hessian = -direct - np.array(lam_jacobian) @ mixed.T
         return Point(x, found.value, -slope, (hessian + hessian.T) / 2).if_finite()
 
     def softened(self, x: Array) -> Iterator[Criterion]:

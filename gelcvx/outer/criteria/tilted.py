@@ -61,9 +61,9 @@ class Tilted(Profile):
         if inner is None or (point := self.differentiate(x, local, inner)) is None:
             return None
         level, _, effect = self._terms(inner.omega)
-        gradient = local.pull(inner.lam) @ (mass * effect) + point.drift @ local.total(
+        gradient = local.row_gradients(inner.lam) @ (
             mass * effect
-        )
+        ) + point.lam_jacobian @ local.total(mass * effect)
         tilted = point._replace(value=float(mass @ level), gradient=gradient)
         return tilted, gradient - point.gradient, local.units
 

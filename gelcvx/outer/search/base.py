@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, Index
+from gelcvx.compiled import INT, MATRIX, OUT_INDICES, VECTOR, compiled
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.criteria.base import Criterion, Point
 from gelcvx.outer.search.descent import Descent, descend
@@ -20,6 +21,17 @@ _ROUNDS = 3
 _RESCUES, _RESCUE_STEPS = 6, 25
 #: Trial points are compared with all the others in groups of this size, to save memory.
 _CHUNK = 64
+#: Two points are the same within this many natural units, and two values within this share.
+_SAME_POINT, _SAME_VALUE = 1e-6, 1e-7
+#: A minimum's bowl reaches so many natural units and so high, and holds the points whose rise is
+#: within the third share of what its Hessian predicts.
+_BOWL_WIDTH, _BOWL_DEPTH, _BOWL_ERROR = 0.03, 0.05, 0.2
+#: A strict minimum goes before another end of a descent that is lower by less than this.
+_PREFERENCE = 1e-9
+#: A slope under this in size may be 0.
+_LEVEL = 1e-6
+#: A trial point is given up once its T is this far above twice the least so far.
+_HOPELESS = 16
 
 #: A place that was tried, and the criterion there if it has a value.
 Trial = tuple[Array, Point | None]
@@ -115,8 +127,7 @@ class Search(ABC):
         if not found.interrupted and not self._repeats(found):
             self.minima.append(found)
             self.first = self.first or found
-            # Of two equal values, a strict minimum goes first.
-            self.minima.sort(key=lambda d: d.point.value + 1e-9 * (not d.settled))
+            self.minima.sort(key=lambda d: d.point.value + _PREFERENCE * (not d.settled))
 
     def _descend(self, point: Point) -> Descent:
         return descend(self.criterion, self.space, point, self.flat, self._known)
@@ -127,15 +138,16 @@ class Search(ABC):
             step, length = self.space.offsets(known.x, point.x)
             bowl = step @ known.hessian @ step / 2
             rise = point.value - known.value
-            near = length < 0.03 and bowl < 0.05 and abs(rise - bowl) < 0.2 * bowl + 1e-7
-            if settled and (near or length < 1e-6):
+            near = length < _BOWL_WIDTH and bowl < _BOWL_DEPTH
+            as_predicted = abs(rise - bowl) < _BOWL_ERROR * bowl + _SAME_VALUE
+            if settled and ((near and as_predicted) or length < _SAME_POINT):
                 return True
         return False
 
     def _repeats(self, found: Descent) -> bool:
         value = found.point.value
         return not found.settled and any(
-            abs(d.point.value - value) < 1e-7 * (1 + value) for d in self.minima
+            abs(d.point.value - value) < _SAME_VALUE * (1 + value) for d in self.minima
         )
 
     def _rescue(self, x: Array) -> Array | None:
@@ -168,7 +180,9 @@ class Search(ABC):
             thetas = within_bounds(space.constraints, middle, effort)
             places = np.vstack([places, *map(moments.point, thetas)])
         xs = [x for x in map(space.enter, places) if x is not None]
-        ceiling = np.inf if best is None else best.value + abs(best.value) + 8 / moments.factor
+        ceiling = np.inf
+        if best is not None:
+            ceiling = best.value + abs(best.value) + _HOPELESS / (2 * moments.factor)
         tried = [(x, self.scout.at(x, None, ceiling)) for x in xs]
         points = sorted((p for _, p in tried if p is not None), key=lambda p: p.value)
         for rank, (point, spent) in enumerate(zip(points, self._lead_lower(points), strict=True)):
@@ -183,16 +197,32 @@ class Search(ABC):
 
     def _lead_lower(self, points: list[Point]) -> Iterator[bool]:
         """For each point: does the way to the nearest lower one start downhill, with no dip?"""
+        if not points:
+            return
         every = points + [found.point for found in self.minima if found.settled]
-        xs, values, gradients = (np.array([p[field] for p in every]) for field in range(3))
+        xs, gradients = np.array([p.x for p in every]), np.array([p.gradient for p in every])
+        values = np.array([p.value for p in every])
         for start in range(0, len(points), _CHUNK):
-            own = np.arange(start, min(start + _CHUNK, len(points)))
-            steps, lengths = self.space.offsets(xs[own, None], xs)
-            order = np.arange(len(every))
-            lower = np.where(order < len(points), order < own[:, None], values <= values[own, None])
-            lengths = np.where(lower, lengths, np.inf)
-            nearest, length = lengths.argmin(axis=1), lengths.min(axis=1)
-            back, _ = self.space.offsets(xs[nearest], xs[own])
-            downhill = np.vecdot(gradients[own], steps[own - start, nearest]) < 0
-            downhill &= np.vecdot(gradients[nearest], back) > -1e-6
-            yield from ((length < 1e-6) | (downhill & (length < np.inf))).tolist()
+            own = xs[start : min(start + _CHUNK, len(points))]
+            steps, lengths = self.space.offsets(own[:, None], xs)
+            nearest = np.empty(len(own), dtype=np.int64)
+            _nearest_lower(lengths, values, start, len(points), nearest)
+            back, _ = self.space.offsets(xs[nearest], own)
+            dips = np.vecdot(gradients[nearest], back).tolist()
+            for i, j in enumerate(nearest.tolist()):
+                downhill = dips[i] > -_LEVEL and gradients[start + i] @ steps[i, j] < 0
+                yield j >= 0 and (downhill or lengths[i, j] < _SAME_POINT)
+
+
+@compiled(MATRIX, VECTOR, INT, INT, OUT_INDICES)
+def _nearest_lower(lengths: Array, values: Array, start: int, trials: int, out: Index) -> None:
+    """For the points from `start` on, the nearest lower point, or −1 if there is none.
+
+    The first `trials` points are in ascending order, and the others are minima.
+    """
+    for i in range(len(lengths)):
+        shortest, out[i] = np.inf, -1
+        for j in range(len(values)):
+            lower = j < start + i if j < trials else values[j] <= values[start + i]
+            if lower and lengths[i, j] < shortest:
+                shortest, out[i] = lengths[i, j], j

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from gelcvx.arrays import Array
-from gelcvx.moments.base import Moments, times
+from gelcvx.moments.base import Moments
 from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.criteria.base import Criterion, Point
 from gelcvx.outer.criteria.quadratic import Quadratic
@@ -20,6 +20,12 @@ from gelcvx.outer.search.spread import spread
 _CRAMPED, _TRIALS_WHEN_CRAMPED = 3, 400
 #: θ is infinite if y has less than this part in every direction that the restrictions allow.
 _NO_RESPONSE = 1e-13
+#: A canonical direction is weak if its ρ² is under so many times that at which T would be matched.
+_WEAK = 6
+#: Past this |λ'U_i|, weights are so uneven that the correlations no longer foresee all the minima.
+_UNEVEN = 0.7
+#: Added to ρ², which is 0 along the root of an exactly identified model.
+_NO_CORRELATION = 1e-30
 
 
 class LinearSearch(Search):
@@ -86,14 +92,14 @@ def two_stage(moments: Moments, space: Space) -> Array:
     assert moments.projective is not None
     squares, directions = canonical(moments, space)
     y = directions @ moments.projective.to_b[-1]
-    return (y / np.abs(y).max() / (squares + 1e-30)) @ directions
+    return (y / np.abs(y).max() / (squares + _NO_CORRELATION)) @ directions
 
 
 def weak_count(moments: Moments, squares: Array, T: float) -> tuple[int, float]:
     """How many canonical directions after the first could hold a value near T, and at what ρ²."""
     df = moments.m - len(squares) + 1
-    level = min((T + df + 3) / (moments.mass.sum() * moments.factor), 1.0)
-    return int(np.sum(squares[1:] < 6 * level)), level
+    level = min((T + df + 3) / (moments.observations * moments.factor), 1.0)
+    return int(np.count_nonzero(squares[1:] < _WEAK * level)), level
 
 
 def _directions(
@@ -103,20 +109,19 @@ def _directions(
     squares, directions = canonical(moments, space)
     T = np.inf if best is None else 2 * moments.factor * best.value
     weak, level = weak_count(moments, squares, T)
-    # Very uneven weights bring minima that the correlations do not foresee.
-    rough = best is None or _unevenness(moments, best) > 0.7
+    rough = best is None or _unevenness(moments, best) > _UNEVEN
     free = len(squares) - 1
     points = [directions[: weak + 2]]
     if weak:
         count = int(effort * 20 * min(weak, 5) ** 1.5)
-        points.append(_normal(count, free + 1) / (squares + 6 * level) ** 2 @ directions)
+        points.append(_normal(count, free + 1) / (squares + _WEAK * level) ** 2 @ directions)
     if rough:
         count = int(effort * 16 * min(free, 4))
         points.append(_normal(count, free + 1) / np.sqrt(squares + level) @ directions)
     if rough and needs_hull and moments.n < _CRAMPED * moments.m:
         count = int(effort * _TRIALS_WHEN_CRAMPED * min(free, 4))
         points.append(_near(directions, squares, level, count))
-    return np.vstack(points), int(effort * 2 * (min(max(weak - 1, 0), 4) + rough * (free > 1)))
+    return np.concatenate(points), int(effort * 2 * (min(max(weak - 1, 0), 4) + rough * (free > 1)))
 
 
 def _near(directions: Array, squares: Array, level: float, count: int) -> Array:
@@ -130,8 +135,8 @@ def _unevenness(moments: Moments, best: Point) -> float:
     """The largest |λ'U_i|, which is about how far the most extreme weight is from 1."""
     if not len(best.lam):
         return 0.0
-    local = moments.at(best.x)
-    return float(np.abs(times(best.lam @ local.XT, local.scale)).max())
+    v = moments.at(best.x).index(best.lam)
+    return float(max(v.max(), -v.min()))
 
 
 def _normal(count: int, dimension: int) -> Array:

@@ -1,6 +1,7 @@
 """The search in any model but linear IV: out from the start, in the natural units of each place."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from scipy.special import ndtri
@@ -99,17 +100,23 @@ def _ellipsoid(space: ThetaSpace, best: Point | None) -> tuple[Array, float]:
     return steps @ directions * lengths, float(lengths.max())
 
 
+@cache
+def _radii(count: int) -> Array:
+    """In standard errors. The first few get a descent regardless, so they span the range."""
+    radii = np.geomspace(2, 128, count)
+    return np.concatenate([*(radii[j:-1:3] for j in range(3)), radii[-1:]])
+
+
 def _around(space: ThetaSpace, best: Point | None, effort: float) -> tuple[Array, int]:
     """Go out along the axes of the confidence ellipsoid, and between them."""
     centre, (axes, length) = space.anchor if best is None else best.x, _ellipsoid(space, best)
     if not (free := axes.shape[1]):
         return np.empty((0, len(centre))), 0
-    radii = np.geomspace(2, 128, max(int(7 * effort), 2))
-    # The first few get a descent regardless, so they are spread over the range.
-    radii = np.concatenate([*(radii[j:-1:3] for j in range(3)), radii[-1:]])
+    radii = _radii(max(int(7 * effort), 2))
     # Around a shallow minimum, others can lie well within a standard error.
-    inner = int(effort * 2 * np.log2(max(length / _SHORT, 1)))
-    radii = np.concatenate([radii, np.geomspace(2 * _SHORT / length, 2, inner, endpoint=False)])
+    if inner := int(effort * 2 * np.log2(max(length / _SHORT, 1))):
+        least = 2 * _SHORT / length
+        radii = np.concatenate([radii, least * (2 / least) ** (np.arange(inner) / inner)])
     steps = np.outer(np.column_stack([radii, -radii]), axes[:, 0])
     if free > 1:
         count = int(effort * 8 * min(free, 6))

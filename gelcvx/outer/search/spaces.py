@@ -6,12 +6,14 @@ makes the search indifferent to the units of the data.
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gelcvx.arrays import Array
+from gelcvx.compiled import MATRIX, OUT_MATRIX, VECTOR, compiled
 from gelcvx.moments.base import Moments
 from gelcvx.numerics.differences import derivatives
 from gelcvx.numerics.rank import NEGLIGIBLE, column_sizes, null_space
@@ -19,7 +21,17 @@ from gelcvx.outer.constraints import Constraints
 from gelcvx.outer.criteria.base import Point
 
 #: The step, in natural units, by which slopes that are differences themselves are differenced.
-_BEND_STEP = 1e-4
+_CURVATURE_STEP = 1e-4
+#: Restrictions are met to so many natural units: the first, plus the second share of θ's own size
+#: for its rounding, but at most the third.
+_MET, _ROUNDING_OF_THETA, _LOOSEST = 1e-11, 1e-14, 1e-7
+_MOST_PROJECTIONS = 60
+#: A parameter is on a bound when it is within this many natural units of it.
+ON_BOUND = 1e-9
+#: A bound is left if the value falls at least this fast that way.
+_WORTH_LEAVING = 1e-7
+#: A parameter's part in a step is rounding error under this share of the step.
+_NO_PART = 1e-13
 
 
 class Chart(NamedTuple):
@@ -27,7 +39,14 @@ class Chart(NamedTuple):
 
     basis: Array
     steps: Array | None = None
-    bend: Array | float = 0.0
+    curvature: Array | None = None
+
+    def derivatives(self, point: Point) -> tuple[Array, Array]:
+        """The criterion's gradient and Hessian in these directions."""
+        hessian = self.basis.T.dot(point.hessian).dot(self.basis)
+        if self.curvature is not None:
+            hessian += self.curvature
+        return point.gradient.dot(self.basis), hessian
 
 
 class Space(Protocol):
@@ -57,16 +76,15 @@ class Sphere:
     def __init__(self, moments: Moments, constraints: Constraints) -> None:
         assert moments.projective is not None
         self.span = null_space(constraints.linear @ moments.projective.to_b)
-        self._identity = np.eye(self.span.shape[1])[:, 1:]
 
     def enter(self, x: Array) -> Array | None:
         x = self.span @ (x @ self.span)
-        return x / size if (size := np.sqrt(x @ x)) > 0 else None
+        return x / size if (size := math.sqrt(x @ x)) > 0 else None
 
     def chart(self, point: Point) -> Chart:
-        z = point.x @ self.span  # a Householder reflection takes it to the first axis
-        z[0] += 1.0 if z[0] >= 0 else -1.0
-        return Chart(self.span @ (self._identity - z[:, None] * (z[1:] / abs(z[0]))))
+        basis = np.empty((len(self.span), self.span.shape[1] - 1))
+        _tangent_plane(self.span, point.x, basis)
+        return Chart(basis)
 
     def anchored(self, x: Array) -> Sphere:
         return self
@@ -76,11 +94,28 @@ class Sphere:
 
     def move(self, x: Array, chart: Chart, step: Array) -> Array:
         x = x + chart.basis @ step
-        return x / np.sqrt(x @ x)
+        return x / math.sqrt(x @ x)
 
     def offsets(self, x: Array, others: Array) -> tuple[Array, Array]:
         steps = others / (np.vecdot(others, x) + 1e-100)[..., None] - x
         return steps, np.sqrt(np.vecdot(steps, steps))
+
+
+@compiled(MATRIX, VECTOR, OUT_MATRIX)
+def _tangent_plane(span: Array, x: Array, basis: Array) -> None:
+    """The reflection that takes x to the span's first axis takes its other axes to a basis."""
+    rows, columns = span.shape
+    normal = np.zeros(columns)
+    for i in range(rows):
+        for j in range(columns):
+            normal[j] += x[i] * span[i, j]
+    normal[0] += 1.0 if normal[0] >= 0 else -1.0
+    for i in range(rows):
+        along = 0.0
+        for j in range(columns):
+            along += span[i, j] * normal[j]
+        for j in range(1, columns):
+            basis[i, j - 1] = span[i, j] - along * normal[j] / abs(normal[0])
 
 
 class ThetaSpace:
@@ -93,7 +128,7 @@ class ThetaSpace:
         self.metric = moments.metric(anchor)
         self._axes, self.bounded = moments.axes, constraints.bounded
         if moments.projective is not None:  # the anchor may be far out; OLS has the least residual
-            self.metric /= np.hypot.reduce(moments.point(anchor))
+            self.metric = self.metric / np.hypot.reduce(moments.point(anchor))
         self._units = np.abs(self.metric).max(axis=1)
         self._restricted = bool(len(constraints.linear) or constraints.functions)
 
@@ -107,16 +142,18 @@ class ThetaSpace:
     def _project(self, theta: Array, held: list[int]) -> Array | None:
         """Gauss–Newton steps onto the restrictions, holding each bound that is met on the way."""
         c = self.constraints
-        if not self._restricted and not ((theta < c.lower) | (theta > c.upper)).any():
+        if not self._restricted and not (
+            self.bounded and ((theta < c.lower) | (theta > c.upper)).any()
+        ):
             return theta
         goal = np.clip(theta, c.lower, c.upper)
-        for _ in range(60):
+        for _ in range(_MOST_PROJECTIONS):
             miss = np.concatenate([c.residuals(theta), (theta - goal)[held]])
             C = np.vstack([c.jacobian(theta, self.metric), self.metric[held]])
             sizes = column_sizes(C.T)
             if not np.isfinite(miss.sum() + sizes.sum()):
                 return None
-            rounding = min(1e-11 + 1e-14 * np.abs(theta / self._units).max(), 1e-7)
+            rounding = min(_MET + _ROUNDING_OF_THETA * np.abs(theta / self._units).max(), _LOOSEST)
             if np.abs(miss / sizes).max(initial=0) > rounding:
                 step = np.linalg.lstsq(C / sizes[:, None], -miss / sizes, rcond=NEGLIGIBLE)[0]
                 theta = theta + self.metric @ step
@@ -130,7 +167,7 @@ class ThetaSpace:
 
     def sides(self, theta: Array) -> Array:
         """−1 for a parameter at its lower bound, +1 at its upper bound, else 0."""
-        near = 1e-9 * self._units + 1e-14 * np.abs(theta)
+        near = ON_BOUND * self._units + _ROUNDING_OF_THETA * np.abs(theta)
         c = self.constraints
         return (theta >= c.upper - near) * 1.0 - (theta <= c.lower + near)
 
@@ -138,14 +175,18 @@ class ThetaSpace:
         theta = self.moments.theta(point.x)
         bounds = np.flatnonzero(self.sides(theta)).tolist() if self.bounded else []
         held = [j for j in bounds if j != released]
-        steps = self.tangent(theta, held) if held or self._restricted else self.metric
+        steps = self.tangent(theta, held)
         if self.moments.projective is not None:  # units grow with the residual
             steps = steps * np.linalg.norm(point.x)
-        bend = self._bend(point, theta, held, steps) if self.constraints.functions else 0.0
-        return Chart(self._axes @ steps, steps, bend)
+        curvature = (
+            self._curvature(point, theta, held, steps) if self.constraints.functions else None
+        )
+        return Chart(self._axes @ steps, steps, curvature)
 
     def tangent(self, theta: Array, held: list[int]) -> Array:
         """A basis of the steps in θ that keep the restrictions and the `held` parameters."""
+        if not (held or self._restricted):
+            return self.metric
         C = np.vstack([self.constraints.jacobian(theta, self.metric), self.metric[held]])
         return self.metric @ null_space(C)
 
@@ -155,29 +196,33 @@ class ThetaSpace:
         gradient = point.gradient @ self._axes @ self.metric
         return np.linalg.lstsq((C / sizes[:, None]).T, gradient, rcond=NEGLIGIBLE)[0] / sizes
 
-    def _bend(self, point: Point, theta: Array, held: list[int], steps: Array) -> Array:
+    def _curvature(self, point: Point, theta: Array, held: list[int], steps: Array) -> Array:
         """The restrictions' share of the Hessian of the Lagrangian."""
         jacobian = self.constraints.jacobian
         multipliers = self._multipliers(point, theta, held)
         multipliers = multipliers[: len(multipliers) - len(held)]
-        bend = -derivatives(lambda t: multipliers @ jacobian(t, steps), theta, steps.T, _BEND_STEP)
-        bend = bend.reshape(steps.shape[1], steps.shape[1])
-        return np.nan_to_num(bend + bend.T) / 2
+        curvature = -derivatives(
+            lambda t: multipliers @ jacobian(t, steps), theta, steps.T, _CURVATURE_STEP
+        )
+        curvature = curvature.reshape(steps.shape[1], steps.shape[1])
+        return np.nan_to_num(curvature + curvature.T) / 2
 
     def loosen(self, point: Point) -> Chart | None:
         theta = self.moments.theta(point.x)
         sides = self.sides(theta)
         if not (held := np.flatnonzero(sides).tolist()):
             return None
-        pull = self._multipliers(point, theta, held)[-len(held) :] * (sides * self._units)[held]
-        return self.chart(point, held[int(pull.argmax())]) if pull.max() > 1e-7 else None
+        gains = self._multipliers(point, theta, held)[-len(held) :] * (sides * self._units)[held]
+        return (
+            self.chart(point, held[int(gains.argmax())]) if gains.max() > _WORTH_LEAVING else None
+        )
 
     def move(self, x: Array, chart: Chart, step: Array) -> Array | None:
         assert chart.steps is not None
         theta, change, c = self.moments.theta(x), chart.steps @ step, self.constraints
         held: list[int] = []
         if self.bounded:
-            change[np.abs(change) < 1e-13 * np.abs(step).max() * self._units] = 0.0
+            change[np.abs(change) < _NO_PART * np.abs(step).max() * self._units] = 0.0
             room = np.where(change > 0, c.upper - theta, theta - c.lower)
             moving = change != 0
             share = np.clip((room[moving] / np.abs(change[moving])).min(initial=1.0), 0.0, 1.0)
