@@ -115,6 +115,8 @@ def require_finite(
     matrix: Array, argument: str, names: Sequence[str] = (), *, allow_nan: bool = False
 ) -> None:
     """Raise a ValueError that names the first cell that is not a finite number."""
+    if np.isfinite(matrix).all():
+        return
     bad = np.isinf(matrix) if allow_nan else ~np.isfinite(matrix)
     if bad.any():
         row, column = np.argwhere(bad)[0]

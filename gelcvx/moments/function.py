@@ -14,7 +14,7 @@ from gelcvx.arrays import Array
 from gelcvx.moments.base import Local, Moments
 from gelcvx.moments.data import Mask
 from gelcvx.moments.user import UserFunction
-from gelcvx.numerics.differences import STEP, Shifted, Slopes, secant_unit, slopes_along
+from gelcvx.numerics.differences import STEP, Change, Slopes, secant_unit, slopes_along
 from gelcvx.numerics.whitening import find_basis
 
 #: A step of this many units is far above the rounding of float64, and far below that of float32.
@@ -66,7 +66,7 @@ class FunctionMoments(Moments):
         """Refuse moments that a fine step leaves as they are, though a coarse one moves them."""
         for axis, value, unit in zip(np.eye(self.k), start, self.units, strict=True):
             with np.errstate(all="ignore"):
-                lost = _lost_steps(partial(self._along, start, axis), U, value, unit)
+                lost = _lost_steps(partial(self._change, start, U, axis), U, value, unit)
             if lost.any():
                 raise ValueError(
                     f"the moment {self.function.columns[lost.argmax()]} is computed to too few "
@@ -75,8 +75,8 @@ class FunctionMoments(Moments):
                     "numbers that are huge and nearly equal, centre them first."
                 )
 
-    def _along(self, start: Array, axis: Array, distance: float) -> Array:
-        return self.function.borrowed(start + distance * axis)
+    def _change(self, start: Array, U: Array, axis: Array, distance: float) -> Array:
+        return self.function.borrowed(start + distance * axis) - U
 
     def within(self, lower: Array, upper: Array, start: Array) -> FunctionMoments:
         """The same moments for one fit. Beyond its bounds they are NaN, with no call."""
@@ -108,10 +108,6 @@ class FunctionMoments(Moments):
 
     def _beside(self, theta: Array) -> Array:
         return theta + 0.01 * self.units * np.cos(np.arange(1, self.k + 1))
-
-    def evaluate(self, theta: Array) -> Array:
-        """U' in the working basis. The caller silences NumPy's warnings."""
-        return self.lift @ self.function.borrowed(theta).T
 
     def at(self, x: Array) -> _Evaluated:
         key = x.tobytes()
@@ -147,36 +143,39 @@ class FunctionMoments(Moments):
                     )
 
 
-def _lost_steps(shifted: Shifted, U: Array, value: float, unit: float) -> Mask:
+def _lost_steps(change: Change, U: Array, value: float, unit: float) -> Mask:
     """The moments in most rows of which a fine step along one parameter leaves no trace."""
 
     def fine(unit: float) -> float:
         return max(_FINE_STEP * unit, _VISIBLE * abs(value))
 
     nothing = np.zeros(U.shape[1], dtype=bool)
-    if not ((shifted(fine(unit)) == U).mean(axis=0) > 0.5).any():
+    if not ((change(fine(unit)) == 0).mean(axis=0) > 0.5).any():
         return nothing
     # Rounding would have misled the search for the unit too, but it cannot mislead a chord.
-    if (reach := secant_unit(shifted, U, max(unit, abs(value)))) is None:
+    if (reach := secant_unit(change, U, max(unit, abs(value)))) is None:
         return nothing
-    expected = np.abs(shifted(STEP * reach) - U) * fine(reach) / (STEP * reach)
-    lost = (shifted(fine(reach)) == U) & (expected > _VISIBLE * np.abs(U))
+    expected = np.abs(change(STEP * reach)) * fine(reach) / (STEP * reach)
+    lost = (change(fine(reach)) == 0) & (expected > _VISIBLE * np.abs(U))
     return np.asarray(lost.mean(axis=0) > 0.5)
 
 
 class _Evaluated(Local):
     def __init__(self, moments: FunctionMoments, theta: Array) -> None:
-        self.moments, self.theta, self.XT = moments, theta, moments.evaluate(theta)
+        self.moments, self.theta = moments, theta
+        self._own = moments.function.borrowed(theta).T.copy(order="K")
+        self.XT = moments.lift.dot(self._own)
 
-    def _shifted(self, *steps: tuple[int, float]) -> Array:
+    def _change(self, *steps: tuple[int, float]) -> Array:
+        """The user's own values are subtracted, before a change of basis rounds them."""
         theta = self.theta.copy()
         for j, step in steps:
             theta[j] += step
-        return self.moments.evaluate(theta)
+        return self.moments.lift.dot(self.moments.function.borrowed(theta).T - self._own)
 
     def _along(self, j: int) -> Slopes:
         unit = float(self.moments.units[j])
-        return slopes_along(lambda step: self._shifted((j, step)), self.XT, self.theta[j], unit)
+        return slopes_along(lambda step: self._change((j, step)), self.XT, self.theta[j], unit)
 
     @cached_property
     def _numerical(self) -> tuple[Array, Array, Array, Array]:
@@ -212,7 +211,7 @@ class _Evaluated(Local):
         steps, slopes, total = STEP * units * sides, lam @ first @ w, np.diag(lam @ second @ w)
         for i, j in combinations(range(len(units)), 2):
             with np.errstate(all="ignore"):
-                change = lam @ (self._shifted((i, steps[i]), (j, steps[j])) - self.XT) @ w
+                change = lam @ self._change((i, steps[i]), (j, steps[j])) @ w
             change -= sum(steps[p] * (slopes[p] + steps[p] * total[p, p] / 2) for p in (i, j))
             total[i, j] = total[j, i] = change / (steps[i] * steps[j]) if np.isfinite(change) else 0
         return total

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from gelcvx.arrays import Array, Index
 from gelcvx.compiled import BLOCK, MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, compiled
 from gelcvx.moments.base import Local, Moments, Projective, times
-from gelcvx.numerics.kernels import add_products, add_sum, combine_rows, products
+from gelcvx.numerics.kernels import add_products, add_sum, combine_rows, mirror, products
 from gelcvx.numerics.rank import singular_directions
 from gelcvx.numerics.whitening import CHUNK, Basis, find_basis, inverse_root
 
@@ -22,7 +22,7 @@ _SOUND = 30
 
 class _Product(Local):
     def __init__(self, WT: Array, ZT: Array, x: Array) -> None:
-        self.XT, self.ZT, self.x, self.scale = WT, ZT, x, x @ ZT
+        self.XT, self.ZT, self.x, self.scale = WT, ZT, x, x.dot(ZT)
 
     @property
     def units(self) -> Array:
@@ -69,9 +69,7 @@ def _add_second_order(
         add_sum(ZT, start, size, for_slope, slope)
         add_products(ZT, ZT, start, size, for_direct, 1, direct)
         add_products(ZT, WT, start, size, for_mixed, 0, mixed)
-    for j in range(len(direct)):
-        for k in range(j):
-            direct[k, j] = direct[j, k]
+    mirror(direct)
 
 
 @compiled(MATRIX, MATRIX, VECTOR, VECTOR, MATRIX, MATRIX, OUT_MATRIX)

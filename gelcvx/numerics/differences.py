@@ -24,8 +24,8 @@ _NEAR_ENOUGH = 8
 #: One round changes the unit by at most this factor, and there are at most so many rounds.
 _LONGEST_JUMP, _ROUNDS = 1e4, 8
 
-#: U at a given distance from θ along the parameter. It is NaN outside the function's domain.
-Shifted = Callable[[float], Array]
+#: How U changes over a given distance along the parameter. It is NaN outside the function's domain.
+Change = Callable[[float], Array]
 
 
 class Slopes(NamedTuple):
@@ -37,12 +37,12 @@ class Slopes(NamedTuple):
     side: float
 
 
-def slopes_along(shifted: Shifted, U: Array, value: float, guess: float) -> Slopes:
+def slopes_along(change: Change, U: Array, value: float, guess: float) -> Slopes:
     """The derivatives where the parameter has this `value`, from a `guess` at its unit."""
     unit, size = guess, _norm(U)
     for _ in range(_ROUNDS):
         step = _step(unit, value)
-        first, second, side = _differences(shifted, U, step)
+        first, second, side = _differences(change, step)
         if not size:
             return Slopes(unit, first, second, side)
         slope = _norm(first)
@@ -54,9 +54,9 @@ def slopes_along(shifted: Shifted, U: Array, value: float, guess: float) -> Slop
         if unit / _NEAR_ENOUGH <= wanted <= unit * _NEAR_ENOUGH:
             return Slopes(wanted, first, second, side)
         unit = wanted if slope else wanted / np.sqrt(_LONGEST_JUMP)
-    if unit < guess and (reach := secant_unit(shifted, U, side * guess)) is not None:
+    if unit < guess and (reach := secant_unit(change, U, side * guess)) is not None:
         # Each shorter step found a steeper slope, as for √θ at 0. A chord must stand in for it.
-        return Slopes(reach, *_differences(shifted, U, _step(reach, value)))
+        return Slopes(reach, *_differences(change, _step(reach, value)))
     return Slopes(guess, first, second, side)
 
 
@@ -65,24 +65,24 @@ def _step(unit: float, value: float) -> float:
     return (value + step) - value  # so that the parameter moves by exactly this much
 
 
-def _differences(shifted: Shifted, U: Array, step: float) -> tuple[Array, Array, float]:
+def _differences(change: Change, step: float) -> tuple[Array, Array, float]:
     """Central differences, or one-sided ones at the edge of the function's domain."""
-    up, down = shifted(step), shifted(-step)
-    first, second = np.empty(U.shape), np.empty(U.shape)
-    if _central(U.ravel(), up.ravel(), down.ravel(), step, first.ravel(), second.ravel()):
+    up, down = change(step), change(-step)
+    first, second = np.empty(up.shape), np.empty(up.shape)
+    if _central(up.ravel(), down.ravel(), step, first.ravel(), second.ravel()):
         return first, second, 1.0
     side, near = (1.0, up) if np.isfinite(up).all() else (-1.0, down)
-    far = shifted(2 * side * step)
-    return (4 * near - far - 3 * U) / (2 * side * step), (far - 2 * near + U) / step**2, side
+    far = change(2 * side * step)
+    return (4 * near - far) / (2 * side * step), (far - 2 * near) / step**2, side
 
 
-@compiled(VECTOR, VECTOR, VECTOR, FLOAT, OUT_VECTOR, OUT_VECTOR)
-def _central(U: Array, up: Array, down: Array, step: float, first: Array, second: Array) -> bool:
+@compiled(VECTOR, VECTOR, FLOAT, OUT_VECTOR, OUT_VECTOR, reorder=True)
+def _central(up: Array, down: Array, step: float, first: Array, second: Array) -> bool:
     """Fill in the first and the second differences. Returns whether the first are finite."""
-    squares = 0.0
-    for i in range(len(U)):
-        first[i] = (up[i] - down[i]) / (2 * step)
-        second[i] = ((up[i] - U[i]) + (down[i] - U[i])) / step**2
+    squares, for_first, for_second = 0.0, 1 / (2 * step), 1 / step**2
+    for i in range(len(up)):
+        first[i] = (up[i] - down[i]) * for_first
+        second[i] = (up[i] + down[i]) * for_second
         squares += first[i] ** 2
     return squares < np.inf
 
@@ -102,13 +102,13 @@ def derivatives(
     return np.array([along(direction) for direction in directions])
 
 
-def secant_unit(shifted: Shifted, U: Array, distance: float) -> float | None:
+def secant_unit(change: Change, U: Array, distance: float) -> float | None:
     """The distance over which U changes by about its own size, if there is one."""
     for _ in range(3 * _ROUNDS):
-        change = _norm(shifted(distance) - U) / _norm(U)
-        if 1 / 2 <= change <= 2:
+        share = _norm(change(distance)) / _norm(U)
+        if 1 / 2 <= share <= 2:
             return abs(distance)
-        factor = 1 / change if np.isfinite(change) else 0.0
+        factor = 1 / share if np.isfinite(share) else 0.0
         distance *= np.clip(factor, 1 / _LONGEST_JUMP, _LONGEST_JUMP)
     return None
 

@@ -91,16 +91,26 @@ def add_products(
                     out[j + row, k + column] += sums[3 * row + column]
 
 
-@compiled(MATRIX, MATRIX, VECTOR, OUT_MATRIX)
-def _products(AT: Array, BT: Array, w: Array, out: Array) -> None:
+@compiled(OUT_MATRIX)
+def mirror(H: Array) -> None:
+    """Copy the lower triangle to the upper."""
+    for j in range(len(H)):
+        for k in range(j):
+            H[k, j] = H[j, k]
+
+
+@compiled(MATRIX, MATRIX, VECTOR, INT, OUT_MATRIX)
+def _products(AT: Array, BT: Array, w: Array, symmetric: int, out: Array) -> None:
     for start in range(0, len(w), BLOCK):
-        add_products(AT, BT, start, min(BLOCK, len(w) - start), w[start:], 0, out)
+        add_products(AT, BT, start, min(BLOCK, len(w) - start), w[start:], symmetric, out)
+    if symmetric:
+        mirror(out)
 
 
 def products(AT: Array, BT: Array, w: Array) -> Array:
     """Σ w_i A_i B_i', with no temporary the size of the data."""
     out = np.zeros((len(AT), len(BT)))
-    _products(AT, BT, w, out)
+    _products(AT, BT, w, int(AT is BT), out)
     return out
 
 

@@ -35,7 +35,7 @@ class Point(NamedTuple):
 
     def predict(self, x: Array) -> Array:
         """λ at a nearby x, to first order."""
-        return self.lam + (x - self.x) @ self.lam_jacobian
+        return self.lam + (x - self.x).dot(self.lam_jacobian)
 
     def if_finite(self) -> Point | None:
         return self if math.isfinite(self.value + self.hessian.sum()) else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -47,7 +48,7 @@ class Profile(Criterion):
     method: Method = NEWTON
     is_scale_free = True
 
-    @property
+    @cached_property
     def noise(self) -> float:
         if self.method.name != "newton":
             return CONIC_NOISE

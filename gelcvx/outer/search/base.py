@@ -136,11 +136,11 @@ class Search(ABC):
         """Whether the point lies in the quadratic bowl of a minimum that has been found."""
         for known, settled, _ in self.minima:
             step, length = self.space.offsets(known.x, point.x)
-            bowl = step @ known.hessian @ step / 2
-            rise = point.value - known.value
-            near = length < _BOWL_WIDTH and bowl < _BOWL_DEPTH
+            if not (settled and length < _BOWL_WIDTH):
+                continue
+            bowl, rise = step @ known.hessian @ step / 2, point.value - known.value
             as_predicted = abs(rise - bowl) < _BOWL_ERROR * bowl + _SAME_VALUE
-            if settled and ((near and as_predicted) or length < _SAME_POINT):
+            if (bowl < _BOWL_DEPTH and as_predicted) or length < _SAME_POINT:
                 return True
         return False
 
@@ -183,7 +183,14 @@ class Search(ABC):
         ceiling = np.inf
         if best is not None:
             ceiling = best.value + abs(best.value) + _HOPELESS / (2 * moments.factor)
-        tried = [(x, self.scout.at(x, None, ceiling)) for x in xs]
+        # Only close to a minimum does its λ make a better start than 0.
+        close = [False] * len(xs)
+        if centre is not None and xs:
+            close = (space.offsets(centre.x, np.array(xs))[1] < _BOWL_WIDTH).tolist()
+        tried = [
+            (x, self.scout.at(x, centre if is_close else None, ceiling))
+            for x, is_close in zip(xs, close, strict=True)
+        ]
         points = sorted((p for _, p in tried if p is not None), key=lambda p: p.value)
         for rank, (point, spent) in enumerate(zip(points, self._lead_lower(points), strict=True)):
             if rank < forced or not spent:

@@ -85,8 +85,8 @@ def _step(gradient: Array, hessian: Array, radius: float) -> tuple[Array, float,
     if not len(gradient):
         return gradient, 0.0, 0.0
     _, newton, failed = lapack.dposv(hessian, gradient)
-    if not failed and (length := math.sqrt(newton @ newton)) <= radius:
-        return -newton, float(gradient @ newton), length
+    if not failed and (length := math.sqrt(newton.dot(newton))) <= radius:
+        return -newton, float(gradient.dot(newton)), length
     curvatures, directions = np.linalg.eigh(hessian)
     slopes = gradient @ directions
     sizes = np.maximum(np.abs(curvatures), _LEAST_CURVATURE + _LEAST_SHARE * abs(curvatures[-1]))

@@ -111,7 +111,9 @@ def _directions(
     weak, level = weak_count(moments, squares, T)
     rough = best is None or _unevenness(moments, best) > _UNEVEN
     free = len(squares) - 1
-    points = [directions[: weak + 2]]
+    points = [directions[: weak + 2].copy()]
+    if best is not None and directions[0] @ best.x < 0:  # −x is the same θ, with the opposite λ
+        points[0][0] *= -1
     if weak:
         count = int(effort * 20 * min(weak, 5) ** 1.5)
         points.append(_normal(count, free + 1) / (squares + _WEAK * level) ** 2 @ directions)

@@ -78,8 +78,8 @@ class Sphere:
         self.span = null_space(constraints.linear @ moments.projective.to_b)
 
     def enter(self, x: Array) -> Array | None:
-        x = self.span @ (x @ self.span)
-        return x / size if (size := math.sqrt(x @ x)) > 0 else None
+        x = self.span.dot(x.dot(self.span))
+        return x / size if (size := math.sqrt(x.dot(x))) > 0 else None
 
     def chart(self, point: Point) -> Chart:
         basis = np.empty((len(self.span), self.span.shape[1] - 1))
@@ -93,8 +93,8 @@ class Sphere:
         return None
 
     def move(self, x: Array, chart: Chart, step: Array) -> Array:
-        x = x + chart.basis @ step
-        return x / math.sqrt(x @ x)
+        x = x + chart.basis.dot(step)
+        return x / math.sqrt(x.dot(x))
 
     def offsets(self, x: Array, others: Array) -> tuple[Array, Array]:
         steps = others / (np.vecdot(others, x) + 1e-100)[..., None] - x
