@@ -208,7 +208,8 @@ class _Evaluated(Local):
         if self.moments.function.linear:
             return 0.0
         units, first, second, sides = self._numerical
-        steps, slopes, total = STEP * units * sides, lam @ first @ w, np.diag(lam @ second @ w)
+        steps = (self.theta + STEP * units * sides) - self.theta  # exactly as far as θ will move
+        slopes, total = lam @ first @ w, np.diag(lam @ second @ w)
         for i, j in combinations(range(len(units)), 2):
             with np.errstate(all="ignore"):
                 change = lam @ self._change((i, steps[i]), (j, steps[j])) @ w

@@ -126,7 +126,8 @@ def _no_minimum(estimate: Estimate) -> EstimationError:
         if not (regular := _regular_minima(estimate)):
             return _infeasible(estimate, estimate.theta)
         return EstimationError(f"the search ran to {place}, which is not feasible. {regular}")
-    if not (regular := _regular_minima(estimate)) and (fault := _fault(estimate, estimate.theta)):
+    regular = _regular_minima(estimate)
+    if fault := (_constant_moment if regular else _fault)(estimate, estimate.theta):
         return fault
     if best.settled and reason:
         cause = f"T is least, {estimate.statistic:.6g}, at {place}. That is no estimate: {reason}."
@@ -175,7 +176,11 @@ def _fault(
             f"the moments do not change with {', '.join(system.names[j] for j in idle)} at "
             f"{_spell(system, theta)}. Try another start, or other units. {SMOOTH_THEM}"
         )
-    if name := constant_moment(system, theta):
+    return _constant_moment(estimate, theta)
+
+
+def _constant_moment(estimate: Estimate, theta: Array) -> EstimationError | None:
+    if name := constant_moment(estimate.problem.system, theta):
         return EstimationError(
             f"the moment {name} is a constant, or a constant plus a combination of the "
             "others, so it has no variance of its own: leave it out, or make it a restriction"
