@@ -69,7 +69,10 @@ def sandwich_root(estimate: Estimate) -> Array | None:
     Windmeijer 2009). A parameter that is on a bound is held there.
     """
     problem, theta = estimate.problem, estimate.theta
-    criterion, moments, found = problem.criterion.scout, problem.moments, estimate.minima[0].point
+    criterion, found = problem.criterion.scout, estimate.minima[0].point
+    if (system := problem.system.for_second_derivatives()) is not problem.system:
+        criterion = criterion.on(system.moments)
+    moments = criterion.moments
     assert isinstance(criterion, Profile)
     x = moments.point(theta)
     # Linear IV's x has no fixed length, and λ shrinks as it grows.

@@ -14,7 +14,7 @@ from gelcvx.arrays import Array
 from gelcvx.moments.base import Local, Moments
 from gelcvx.moments.data import Mask
 from gelcvx.moments.user import UserFunction
-from gelcvx.numerics.differences import STEP, Change, Slopes, secant_unit, slopes_along
+from gelcvx.numerics.differences import STEP, WIDE_STEP, Change, Slopes, secant_unit, slopes_along
 from gelcvx.numerics.whitening import find_basis
 
 #: A step of this many units is far above the rounding of float64, and far below that of float32.
@@ -34,6 +34,8 @@ class FunctionMoments(Moments):
     """
 
     witness: tuple[Array, Array] | None = None
+    #: The step of the numerical derivatives, in natural units.
+    step = STEP
     #: The points of one fit, which returns to several of them for their derivatives.
     _recent: dict[bytes, _Evaluated] | None = None
 
@@ -88,6 +90,12 @@ class FunctionMoments(Moments):
         if not self.function.linear:
             bounded.witness = start, bounded._fingerprint(start)
         return bounded
+
+    def for_second_derivatives(self) -> FunctionMoments:
+        """The same moments, with the step that suits a Hessian rather than a gradient."""
+        wide = copy(self)
+        wide.step, wide._recent = WIDE_STEP, None
+        return wide
 
     def _fingerprint(self, theta: Array) -> Array:
         """Column totals of U and of |U|, with a different weight on each row."""
@@ -174,8 +182,8 @@ class _Evaluated(Local):
         return self.moments.lift.dot(self.moments.function.borrowed(theta).T - self._own)
 
     def _along(self, j: int) -> Slopes:
-        unit = float(self.moments.units[j])
-        return slopes_along(lambda step: self._change((j, step)), self.XT, self.theta[j], unit)
+        value, unit, share = self.theta[j], float(self.moments.units[j]), self.moments.step
+        return slopes_along(lambda step: self._change((j, step)), self.XT, value, unit, share)
 
     @cached_property
     def _numerical(self) -> tuple[Array, Array, Array, Array]:
@@ -208,7 +216,8 @@ class _Evaluated(Local):
         if self.moments.function.linear:
             return 0.0
         units, first, second, sides = self._numerical
-        steps = (self.theta + STEP * units * sides) - self.theta  # exactly as far as θ will move
+        steps = self.moments.step * units * sides
+        steps = (self.theta + steps) - self.theta  # exactly as far as θ will move
         slopes, total = lam @ first @ w, np.diag(lam @ second @ w)
         for i, j in combinations(range(len(units)), 2):
             with np.errstate(all="ignore"):

@@ -126,6 +126,12 @@ class System:
         base = self.base.within(lower, upper, start)
         return replace(self, base=base, raw=base.function, start=start)
 
+    def for_second_derivatives(self) -> System:
+        """The model whose numerical derivatives, if it has any, are tuned for a Hessian."""
+        if not isinstance(self.base, FunctionMoments) or self.base.function.linear:
+            return self
+        return replace(self, base=self.base.for_second_derivatives())
+
     def require_enough_rows(self) -> None:
         """Refuse moments that single rows settle: their variance cannot be estimated."""
         moments = self.unadjusted  # the extra row adds no information

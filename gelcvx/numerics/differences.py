@@ -13,8 +13,10 @@ import numpy as np
 from gelcvx.arrays import Array
 from gelcvx.compiled import FLOAT, OUT_VECTOR, VECTOR, compiled
 
-#: The step, in units. Truncation and rounding errors are then both near 1e-10.
+#: The step, in units. A first derivative's truncation and rounding errors are then both near 1e-10.
 STEP = 5e-5
+#: At that step a second derivative keeps six digits, and at this one both derivatives keep eight.
+WIDE_STEP = 2.5e-4
 #: The least step as a share of the parameter's value, which leaves it five digits.
 _LEAST_STEP = 1e-11
 #: The rounding error in a second difference, as a share of the values that enter it.
@@ -37,11 +39,14 @@ class Slopes(NamedTuple):
     side: float
 
 
-def slopes_along(change: Change, U: Array, value: float, guess: float) -> Slopes:
-    """The derivatives where the parameter has this `value`, from a `guess` at its unit."""
+def slopes_along(change: Change, U: Array, value: float, guess: float, share: float) -> Slopes:
+    """The derivatives where the parameter has this `value`, from a `guess` at its unit.
+
+    The step is a `share` of the unit.
+    """
     unit, size = guess, _norm(U)
     for _ in range(_ROUNDS):
-        step = _step(unit, value)
+        step = _step(share * unit, value)
         first, second, side = _differences(change, step)
         if not size:
             return Slopes(unit, first, second, side)
@@ -56,12 +61,12 @@ def slopes_along(change: Change, U: Array, value: float, guess: float) -> Slopes
         unit = wanted if slope else wanted / np.sqrt(_LONGEST_JUMP)
     if unit < guess and (reach := secant_unit(change, U, side * guess)) is not None:
         # Each shorter step found a steeper slope, as for √θ at 0. A chord must stand in for it.
-        return Slopes(reach, *_differences(change, _step(reach, value)))
+        return Slopes(reach, *_differences(change, _step(share * reach, value)))
     return Slopes(guess, first, second, side)
 
 
-def _step(unit: float, value: float) -> float:
-    step = max(STEP * unit, _LEAST_STEP * abs(value))
+def _step(wanted: float, value: float) -> float:
+    step = max(wanted, _LEAST_STEP * abs(value))
     return (value + step) - value  # so that the parameter moves by exactly this much
 
 
