@@ -13,10 +13,15 @@ from .divergences.family import EL as EL
 from .divergences.family import ET as ET
 from .divergences.family import HELLINGER as HELLINGER
 from .divergences.family import cressie_read as cressie_read
+from .divergences.hypotheses import Hypotheses as Hypotheses
+from .divergences.hypotheses import Hypothesis as Hypothesis
+from .divergences.shape import NotConvexError as NotConvexError
 from .inference.calibration import Bootstrap as Bootstrap
 from .inference.sets import ConfidenceSet as ConfidenceSet
 from .inference.tests import TestResult as TestResult
 from .inner.ball import Ball as Ball
+from .inner.conclusions import Conclusion as Conclusion
+from .inner.conclusions import Conclusions as Conclusions
 from .inner.duality import DualityReport as DualityReport
 from .inner.enclosure.result import Enclosure as Enclosure
 from .inner.feasibility.certificate import HullCertificate as HullCertificate
@@ -39,3 +44,4 @@ from .results import Fit as Fit
 from .studies import designs as designs
 from .studies.monte_carlo import monte_carlo as monte_carlo
 from .studies.store import load_study as load_study
+from .theorem import TheoremReport as TheoremReport

@@ -7,12 +7,16 @@ import pandas as pd
 
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
-from gelcvx.inner.duality import GAP_TOLERANCE, DualityReport
+from gelcvx.divergences.hypotheses import Hypotheses
+from gelcvx.inner.conclusions import GAP_TOLERANCE
+from gelcvx.inner.duality import DualityReport
 from gelcvx.proofs.global_optimum import GlobalCertificate
 from gelcvx.results import Fit
 
 #: The most that the two estimates may differ, in standard errors.
 DISTANCE_TOLERANCE = 2e-3
+#: Each search ranks its trial points and descends by its own program. This is all that they share.
+_SHARED = "the rules for their starts, and Newton's method to lead an infeasible one to the hull"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,7 +28,7 @@ class TheoremReport(Report):
     primal, dual : The fits that give θ̂_MD and θ̂_GEL.
     profiles : θ, and Q and the status from each program, on the grid.
     duality : The fixed-θ check at θ̂_GEL.
-    proof : Bounds on the least T over all θ, for linear IV; None for other models.
+    proof : Bounds on the least T over all θ, or None if there can be no certificate.
     """
 
     primal: Fit
@@ -51,25 +55,58 @@ class TheoremReport(Report):
     @property
     def holds(self) -> bool:
         """The profiles and the estimates agree, and no lower minimum is known."""
-        agree = self.distance <= DISTANCE_TOLERANCE and self.largest_gap <= GAP_TOLERANCE
-        return agree and self.duality.holds and not (self.proof and self.proof.improved)
+        return not (self._disagreements or (self.proof and self.proof.improved))
+
+    @property
+    def is_global(self) -> bool:
+        """Whether it holds at a minimum that a certificate shows to be the global one."""
+        return self.holds and self.proof is not None and self.proof.certified
+
+    @property
+    def hypotheses(self) -> Hypotheses:
+        """Those on the divergence, and those on the problem at θ̂_GEL."""
+        return self.duality.hypotheses
+
+    @property
+    def headline(self) -> str:
+        """What was shown, in one line."""
+        name = self.dual.estimator
+        if self.proof is not None and self.proof.improved:
+            return f"Theorem 1 for {name} was NOT tested: both searches missed a lower minimum"
+        if not self.holds:
+            return f"Theorem 1 for {name} is NOT confirmed: {'; '.join(self._disagreements)}"
+        unmet = [hypothesis.name for hypothesis in self.hypotheses if not hypothesis.met]
+        if self.is_global and not unmet:
+            return f"Theorem 1 for {name} holds at the global optimum"
+        where = "the global optimum" if self.is_global else "the least minimum that they found"
+        line = f"The two estimators for {name} agree at {where}"
+        return f"{line}, though these hypotheses fail: {', '.join(unmet)}" if unmet else line
+
+    @property
+    def _disagreements(self) -> list[str]:
+        found = list(self.duality.failures)
+        if not self.largest_gap <= GAP_TOLERANCE:
+            found.insert(0, "the profiles differ")
+        if not self.distance <= DISTANCE_TOLERANCE:
+            found.insert(0, "the searches ended at different estimates")
+        return found
 
     def __str__(self) -> str:
         if self.proof is None:
-            scope = "not proved: the certificate is for linear IV"
+            scope = "not ruled out: a certificate needs linear IV, and a proof that G is convex"
         else:
-            verdict = "certified" if self.proof.certified else "not certified"
-            scope = f"{verdict}, least T in [{self.proof.lower:.6f}, {self.proof.upper:.6f}]"
+            scope = f"the least T is in [{self.proof.lower:.6f}, {self.proof.upper:.6f}]"
+            scope = f"{'ruled out' if self.proof.certified else 'not ruled out'}: {scope}"
         rows = [
             ("T", f"{self.primal.statistic:.8f} (primal), {self.dual.statistic:.8f} (dual)"),
             ("estimates differ by", f"{self.distance:.1e} standard errors"),
             ("profiles", f"largest gap {self.largest_gap:.1e} at {len(self.profiles)} points"),
-            ("duality check", "holds" if self.duality.holds else "; ".join(self.duality.failures)),
-            ("global optimum", scope),
+            ("duality check", "passes" if self.duality.holds else "; ".join(self.duality.failures)),
+            ("lower minima", scope),
+            ("the searches share", _SHARED),
         ]
-        verdict = "holds" if self.holds else "does NOT hold"
         table = pd.DataFrame({"θ̂_MD": self.primal.params, "θ̂_GEL": self.dual.params})
-        return f"{block(f'Theorem 1 for {self.dual.estimator} {verdict}', rows)}\n{table}"
+        return f"{block(self.headline, rows)}\n{table}\n{self.hypotheses}"
 
 
 def default_grid(fit: Fit) -> Array:

@@ -45,6 +45,7 @@ def duality_record(report: DualityReport) -> Record:
         "gap": report.gap,
         "multipliers": dict(zip(report.statement.names, report.dual.multipliers, strict=True)),
         "residuals": report.residuals,
+        "conclusions": [asdict(conclusion) for conclusion in report.conclusions.values()],
         "hypotheses": [asdict(hypothesis) for hypothesis in report.hypotheses],
         "redundant_moments": report.primal.dropped,
         "enclosure": proved and {key: getattr(proved, key) for key in ("lower", "upper", "width")},

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache, lru_cache, partial
 
 import cvxpy as cp
 
 from gelcvx.arrays import Array, require_positive
-from gelcvx.divergences.convex import Convex, Stated, Term, combine
+from gelcvx.divergences.combination import Combination, Term
+from gelcvx.divergences.convex import Conjugate, Total
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import CUE, as_divergence, as_divergences
+from gelcvx.expressions.from_cvxpy import Stated
 
 
 @cache
@@ -48,10 +49,12 @@ def mixture(
     shares = [1 / len(members)] * len(members) if shares is None else list(shares)
     if len(shares) != len(members) or min(shares) <= 0 or not math.isclose(sum(shares), 1):
         raise ValueError(f"shares must be {len(members)} positive numbers that sum to 1: {shares}")
+    for member in members:
+        member.require_conjugacy()
     total = sum(map(Fraction, shares))
     terms = [Term(d.primal_side, Fraction(s) / total) for d, s in zip(members, shares, strict=True)]
     name = " + ".join(f"{s:.3g} {d.name}" for d, s in zip(members, shares, strict=True))
-    return Divergence(name, F=combine(terms, Fraction(1)))
+    return Divergence(name, F=Combination("F", terms))
 
 
 @lru_cache(maxsize=64)
@@ -67,15 +70,17 @@ def penalized(divergence: Divergence | str, strength: float) -> Divergence:
     """
     base = as_divergence(divergence)
     require_positive(strength, "strength")
+    base.require_conjugacy()
     kappa = Fraction(strength)
     # CUE's F(v + 1) is v²/2.
     ridge = Term(CUE.primal_side, kappa / (1 + kappa), shift=Fraction(1))
-    G = combine([Term(base.dual_side, 1 + kappa, 1 / (1 + kappa)), ridge], Fraction(0))
-    F = replace(G.conjugate, total=partial(_slack_total, base.primal_side, strength))
+    G = Combination("G", [Term(base.dual_side, 1 + kappa, 1 / (1 + kappa)), ridge])
+    total = base.primal_side.total
+    F = Conjugate(G, None if total is None else partial(_slack_total, total, strength))
     return Divergence(f"{base.name} (penalty {strength:g})", G=G, F=F)
 
 
-def _slack_total(F: Convex, kappa: float, omega: cp.Expression, counts: Array) -> Stated:
+def _slack_total(F: Total, kappa: float, omega: cp.Expression, counts: Array) -> Stated:
     slack = cp.Variable(omega.size, name="slack")
-    total, constraints = F.total(omega - math.sqrt(kappa) * slack, counts)
+    total, constraints = F(omega - math.sqrt(kappa) * slack, counts)
     return (1 + kappa) * (total + counts @ cp.square(slack) / 2), constraints

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import pickle
+from collections.abc import Mapping
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
+from html import escape
 from typing import Any, SupportsIndex
 
 import cloudpickle
@@ -15,9 +17,17 @@ from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array, as_floats
 from gelcvx.display import Report, block
-from gelcvx.divergences.atoms import Spelling, from_spelling
-from gelcvx.divergences.convex import Convex, Term, combine
-from gelcvx.divergences.hypotheses import Hypotheses, check_hypotheses
+from gelcvx.divergences.combination import Combination, Term
+from gelcvx.divergences.convex import Convex
+from gelcvx.divergences.hypotheses import Hypotheses, check_hypotheses, normalisation
+from gelcvx.divergences.reading import Spelling, read_side
+from gelcvx.divergences.shape import ARGUMENT
+
+#: A formula longer than this is not printed, though `formula` returns it.
+_LONGEST_FORMULA = 300
+#: G''' exists at 0 if its two sides agree to this.
+_SAME_THIRD = 1e-8
+_OMEGA = r"\omega"
 
 
 class Divergence(Report):
@@ -26,8 +36,11 @@ class Divergence(Report):
     Parameters
     ----------
     name : The label that results show.
-    G, F : Functions that write one side elementwise in CVXPY, such as
-        ``lambda v: -cp.log(1 - v)``. Give either or both; a missing side is derived.
+    G, F : One side, written for one number: a function in NumPy, SymPy or CVXPY, such as
+        ``lambda v: -np.log(1 - v)``, or a SymPy expression. Give either or both; a missing side
+        is derived. A side that is not convex is refused, with the point where that fails.
+    domain : The pair (low, high) beyond which the given side is infinite. By default that is where
+        its formula has no value. With both sides, give ``{"G": …, "F": …}``.
 
     Attributes
     ----------
@@ -36,25 +49,25 @@ class Divergence(Report):
     """
 
     def __init__(
-        self, name: str, *, G: Spelling | Convex | None = None, F: Spelling | Convex | None = None
+        self, name: str, *, G: Spelling = None, F: Spelling = None, domain: Any = None
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"the first argument is the divergence's name, not {name!r}")
-        dual, primal = (
-            side if side is None or isinstance(side, Convex) else from_spelling(side, letter)
-            for side, letter in ((G, "G"), (F, "F"))
-        )
-        given = dual or primal
-        if given is None:
+        spellings = {side: given for side, given in (("G", G), ("F", F)) if given is not None}
+        if not spellings:
             raise TypeError("give G, F or both")
-        if given.slopes[0] == given.slopes[1] and given.domain == (-math.inf, math.inf):
-            raise ValueError(f"{'G' if dual else 'F'} is linear, so it defines no divergence")
+        domains = _domains(domain, list(spellings))
+        sides = {
+            side: given if isinstance(given, Convex) else read_side(given, side, domains.get(side))
+            for side, given in spellings.items()
+        }
+        for side, given in sides.items():
+            if given.slopes[0] == given.slopes[1] and given.domain == (-math.inf, math.inf):
+                raise ValueError(f"{side} is linear, so it defines no divergence without a domain")
         self.name = name
-        self.dual_side: Convex = dual or given.conjugate
-        self.primal_side: Convex = primal or given.conjugate
+        self.dual_side: Convex = sides.get("G") or sides["F"].conjugate
+        self.primal_side: Convex = sides.get("F") or sides["G"].conjugate
         self.gamma: float | None = None
-        if not self.dual_side.domain[0] < 0 < self.dual_side.domain[1]:
-            raise ValueError("F has no minimum, so 0 is not inside the domain of G")
 
     def G(self, v: Any) -> Any:
         """G at numbers (+inf beyond its domain), or Σ G(v_i) for a CVXPY vector."""
@@ -97,46 +110,96 @@ class Divergence(Report):
         low = self.weight_domain[0]
         return low < 0 or (low == 0 and math.isfinite(self.primal_side.slopes[0]))
 
-    @property
+    @cached_property
     def bias_factor(self) -> float:
-        """1 − G'''(0)/2: the share of GMM's weighting-matrix bias that this member keeps."""
-        return 1 - float(self.g(0.0, order=2)) / 2
+        """1 − G'''(0)/2: the share of GMM's weighting-matrix bias that this member keeps.
+
+        It is NaN if G is not normalised, or has no third derivative at 0.
+        """
+        if not normalisation(self.dual_side).met:
+            return math.nan
+        left, right = self.dual_side.beside(0.0)[1].tolist()
+        return 1 - left / 2 if abs(left - right) <= _SAME_THIRD else math.nan
 
     @cached_property
     def hypotheses(self) -> Hypotheses:
         """Theorem 1's hypotheses on G, each met or not, with the reason."""
         return check_hypotheses(self.dual_side, self.primal_side)
 
+    def formula(self, name: str) -> Any:
+        """One of "G", "g", "F" and "f" as a SymPy expression, which holds inside the domain.
+
+        It has been checked against the function's numbers. If there is none, the result is None.
+        """
+        if name not in ("G", "g", "F", "f"):
+            raise ValueError(f"name must be 'G', 'g', 'F' or 'f', not {name!r}")
+        return _closed_forms(self.dual_side if name in "Gg" else self.primal_side)[name.islower()]
+
     def normalized(self) -> Divergence:
         """The divergence of the same shape with G(0) = 0, g(0) = 1 and g'(0) = 1.
 
-        That is a·G(b·v) + c, which rescales the weights and Q and leaves the probabilities
-        and θ̂ as they are.
+        That is a·G(b·v) + c, which rescales the weights and Q and leaves the probabilities and θ̂
+        as they are. If F has no minimum at a positive ω, its tangent at ω = 1 is subtracted first.
+        That leaves the weights as they are only where their sum is fixed.
         """
-        level, slope, curvature = self.dual_side.jet(0.0)
-        if not (slope > 0 and 0 < curvature < math.inf):
-            raise ValueError(
-                f"{self.name} cannot be normalised: that needs g(0) > 0 and 0 < g'(0) < ∞, "
-                f"but g(0) = {slope:.6g} and g'(0) = {curvature:.6g}"
-            )
-        a, b = Fraction(curvature / slope**2), Fraction(slope / curvature)
+        self.require_conjugacy()
+        G, F, label = self.dual_side, self.primal_side, "normalised"
+        v, has_minimum = Fraction(0), G.has_zero_inside and G.exactly_at(1, 0) > 0
+        if not has_minimum:
+            if not F.domain[0] < 1 < F.domain[1]:
+                raise self._not_normalisable("F has no positive minimum, nor a slope at ω = 1")
+            v, label = Fraction(F.exactly_at(1, 1)), "normalised about ω = 1"
+        is_inside = G.domain[0] < v < G.domain[1]
+        level, slope, curvature = (G.exactly_at(order, v) for order in range(3))
+        if is_inside:
+            curvature = G.beside(float(v))[0, 0]
+        if not (is_inside and slope > 0 and 0 < curvature < math.inf):
+            raise self._not_normalisable(f"that needs 0 < g' < ∞ at v = {float(v):.6g}")
+        a, b = Fraction(curvature) / Fraction(slope) ** 2, Fraction(slope) / Fraction(curvature)
         c = -a * Fraction(level)
-        G = combine([Term(self.dual_side, a, b)], Fraction(0), constant=c)
-        F = combine([Term(self.primal_side, a, 1 / (a * b))], Fraction(1), constant=-c)
-        return Divergence(
-            f"{self.name} (normalised)",
-            G=G if self.dual_side.source is None else None,
-            F=F if self.primal_side.source is None else None,
-        )
+        sides: dict[str, Any] = {}
+        if G.source is None:
+            sides["G"] = Combination("G", [Term(G, a, b, v)], constant=c)
+        if F.source is None:
+            sides["F"] = Combination("F", [Term(F, a, 1 / (a * b))], slope=-v / b, constant=-c)
+        result = Divergence(f"{self.name} ({label})", **sides)
+        if not (found := normalisation(result.dual_side)).met:
+            raise self._not_normalisable(found.reason)
+        return result
+
+    def _not_normalisable(self, reason: str) -> ValueError:
+        return ValueError(f"{self.name} cannot be normalised: {reason}")
+
+    def require_conjugacy(self) -> None:
+        """Refuse a G and an F that are not each other's conjugates."""
+        for hypothesis in self.hypotheses:
+            if hypothesis.name == "conjugacy" and not hypothesis.met:
+                raise ValueError(
+                    f"G and F of {self.name} are not a conjugate pair: {hypothesis.reason}. Give "
+                    "one of them, and the other is derived."
+                )
+
+    def require_proved_convex(self, purpose: str) -> None:
+        """A proof may rest only on what was proved."""
+        if not (convexity := self.hypotheses["closed convex"]).proved:
+            raise ValueError(
+                f"{purpose} needs a proof that {self.name} is convex, but that was only "
+                f"{convexity.evidence}. Write it by CVXPY's rules, or give a narrower domain."
+            )
 
     def require_chi_squared(self) -> None:
         """Refuse a pair whose statistic T would not be χ²."""
-        for hypothesis in self.hypotheses:
-            if not hypothesis.met and hypothesis.name in _REMEDIES:
-                raise ValueError(
-                    f"T would not be χ² for {self.name}: {hypothesis.reason}. "
-                    + _REMEDIES[hypothesis.name]
-                )
+        if self.gamma is not None:
+            return
+        self.require_conjugacy()
+        if (hypothesis := self.hypotheses["normalisation"]).met:
+            return
+        try:
+            self.normalized()
+            remedy = "Its `normalized()` method returns the version to fit with."
+        except ValueError:
+            remedy = "No rescaling mends that, so it can be used in a Problem but not in a fit."
+        raise ValueError(f"T would not be χ² for {self.name}: {hypothesis.reason}. {remedy}")
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         # A user's G or F is usually a lambda, which the standard pickle refuses.
@@ -145,8 +208,8 @@ class Divergence(Report):
     def __repr__(self) -> str:
         return f"<Divergence {self.name}>"
 
-    def __str__(self) -> str:
-        rows = [
+    def _properties(self) -> list[tuple[str, object]]:
+        return [
             ("domain of G", "({:.6g}, {:.6g})".format(*self.v_domain)),
             ("domain of F", "({:.6g}, {:.6g})".format(*self.weight_domain)),
             ("F(0)", self.F_at_zero),
@@ -154,13 +217,50 @@ class Divergence(Report):
             ("negative weights", self.allows_negative_weights),
             ("bias factor", self.bias_factor),
         ]
-        return block(f"Divergence {self.name}", rows)
+
+    def __str__(self) -> str:
+        rows: list[tuple[str, object]] = []
+        for name in "GgFf":
+            formula = self.formula(name)
+            text = "no closed form found" if formula is None else str(formula).replace("omega", "ω")
+            if len(text) > _LONGEST_FORMULA:
+                text = f"{len(text)} characters: see formula({name!r})"
+            rows.append((f"{name}({ARGUMENT[name.upper()]})", text))
+        return block(f"Divergence {self.name}", rows + self._properties())
+
+    def _repr_latex_(self) -> str | None:
+        import sympy  # it is slow to load
+
+        lines = [
+            f"{name}({'v' if name in 'Gg' else _OMEGA}) &= {sympy.latex(formula)}"
+            for name in "GgFf"
+            if (formula := self.formula(name)) is not None
+        ]
+        return r"$$\begin{aligned}" + r" \\ ".join(lines) + r"\end{aligned}$$" if lines else None
+
+    def _repr_html_(self) -> str:
+        """A notebook prefers this form, and typesets the LaTeX in it, except inside `pre`."""
+        text = escape(block(f"Divergence {self.name}", self._properties()))
+        return f"<pre>{text}</pre><div>{escape(self._repr_latex_() or '')}</div>"
 
 
-_REMEDIES = {
-    "normalisation": "Its `normalized()` method returns the version to fit with.",
-    "conjugacy": "G and F are not a conjugate pair: give one of them, and the other is derived.",
-}
+def _domains(domain: Any, sides: list[str]) -> Mapping[str, Any]:
+    if domain is None:
+        return {}
+    if not isinstance(domain, Mapping):
+        if len(sides) > 1:
+            raise ValueError("with both G and F, say whose domain it is: domain={'F': (low, high)}")
+        return {sides[0]: domain}
+    if unknown := [key for key in domain if key not in sides]:
+        raise ValueError(f"domain has the key {unknown[0]!r}, which is not a side that was given")
+    return domain
+
+
+@lru_cache(maxsize=64)
+def _closed_forms(side: Convex) -> tuple[Any, Any]:
+    from gelcvx.divergences.closed_forms import closed_forms  # it loads SymPy, which is slow
+
+    return closed_forms(side) or (None, None)
 
 
 def _restore(state: bytes) -> Divergence:
@@ -173,6 +273,11 @@ def _level(side: Convex, x: Any) -> Any:
     if not isinstance(x, cp.Expression):
         points = as_floats(x, "the argument")
         return np.where(np.isnan(points), np.nan, side.level(points)[0])[()]
+    if side.total is None:
+        raise ValueError(
+            f"{side.side} has no form under CVXPY's rules, so it cannot enter a program of your "
+            "own. Give your constraints or penalty to Problem as its target."
+        )
     total, constraints = side.total(cp.vec(x, order="C"), np.ones(x.size))
     return total + cp.transforms.indicator(constraints) if constraints else total
 

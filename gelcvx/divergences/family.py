@@ -8,10 +8,11 @@ from numbers import Real
 
 import cvxpy as cp
 
-from gelcvx.divergences import symbolic as sym
-from gelcvx.divergences.convex import Ends, stated
+from gelcvx.divergences.convex import Ends
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.divergences.symbolic import Node, X
+from gelcvx.divergences.written import Written
+from gelcvx.expressions import graph
+from gelcvx.expressions.graph import Node, X
 
 _Side = tuple[Node, Callable[[cp.Expression], cp.Expression]]
 _LINE: Ends = (-math.inf, math.inf)
@@ -26,8 +27,8 @@ def _member(name: str, gamma: float, G: _Side, F: _Side) -> Divergence:
     even = gamma > 1 and gamma % 2 == 1  # CVXPY's cone for an even power does not imply ω ≥ 0
     member = Divergence(
         name,
-        G=stated(G[0], V, Fraction(0), lambda v: (G[1](v), []), W),
-        F=stated(F[0], W, Fraction(1), lambda w: (F[1](w), [w >= 0] if even else []), f_range),
+        G=Written("G", [G[0]], V, lambda v: (G[1](v), []), W),
+        F=Written("F", [F[0]], W, lambda w: (F[1](w), [w >= 0] if even else []), f_range),
     )
     member.gamma = gamma
     return member
@@ -36,8 +37,8 @@ def _member(name: str, gamma: float, G: _Side, F: _Side) -> Divergence:
 EL = _member(
     "EL",
     -1.0,
-    G=(-sym.log(1 - X), lambda v: -cp.log(1 - v)),
-    F=(X - 1 - sym.log(X), lambda w: w - 1 - cp.log(w)),
+    G=(-graph.log(1 - X), lambda v: -cp.log(1 - v)),
+    F=(X - 1 - graph.log(X), lambda w: w - 1 - cp.log(w)),
 )
 HELLINGER = _member(
     "Hellinger",
@@ -48,8 +49,8 @@ HELLINGER = _member(
 ET = _member(
     "ET",
     0.0,
-    G=(sym.expm1(X), lambda v: cp.exp(v) - 1),
-    F=(sym.xlogx(X) - (X - 1), lambda w: 1 - w - cp.entr(w)),
+    G=(graph.expm1(X), lambda v: cp.exp(v) - 1),
+    F=(graph.xlogx(X) - (X - 1), lambda w: 1 - w - cp.entr(w)),
 )
 CUE = _member(
     "CUE",
@@ -76,16 +77,16 @@ def cressie_read(gamma: float) -> Divergence:
 @lru_cache(maxsize=128)
 def _power_member(gamma: float) -> Divergence:
     c = Fraction(gamma)
-    G = sym.expm1(sym.log(1 + X * c) * ((c + 1) / c)) / (c + 1)
+    G = graph.expm1(graph.log(1 + X * c) * ((c + 1) / c)) / (c + 1)
     # Each spelling of F divides by one of γ and γ + 1 only after expm1 has shrunk to match.
     if gamma > -0.5:
-        F = (X * sym.expm1(sym.log(X) * c) / c - (X - 1)) / (c + 1)
+        F = (X * graph.expm1(graph.log(X) * c) / c - (X - 1)) / (c + 1)
     else:
-        F = (sym.expm1(sym.log(X) * (c + 1)) / (c + 1) - (X - 1)) / c
+        F = (graph.expm1(graph.log(X) * (c + 1)) / (c + 1) - (X - 1)) / c
     if not -1 < gamma < 0:
-        G = sym.select(1 + X * c, G, -1 / (c + 1))
+        G = graph.select(1 + X * c, G, -1 / (c + 1))
     if gamma > -1:
-        F = sym.select(X, F, 1 / (c + 1) + X * (-1 / c if gamma > 0 else 0))
+        F = graph.select(X, F, 1 / (c + 1) + X * (-1 / c if gamma > 0 else 0))
 
     def G_terms(v: cp.Expression) -> cp.Expression:
         base = cp.pos(1 + gamma * v) if gamma > 0 else 1 + gamma * v

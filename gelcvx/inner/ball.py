@@ -12,7 +12,7 @@ from flint import fmpq
 from scipy.optimize import brentq
 
 from gelcvx.arrays import Array, require_positive
-from gelcvx.divergences.convex import Stated
+from gelcvx.expressions.from_cvxpy import Stated
 from gelcvx.inner.targets import Between, Box, Projection, Ridge, Target, per_column, texts
 from gelcvx.numerics.rank import TINY
 from gelcvx.numerics.rationals import to_matrix, to_rational, to_text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import cvxpy as cp
@@ -10,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from gelcvx.arrays import NONE, require_aligned
 from gelcvx.display import Report, block
+from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
+from gelcvx.divergences.parabolas import ExactForm, Parabolas
 from gelcvx.inner import programs
 from gelcvx.inner.duality import DualityReport, check_statement
 from gelcvx.inner.enclosure.result import Enclosure, enclose_statement
@@ -79,7 +82,8 @@ class Problem(Report):
         X enters as given. A solver's status on this problem does not show feasibility: `solve`
         and `check_duality` rescale X first and check the answer.
         """
-        return programs.primal(self.statement.as_given(), self.divergence.primal_side)
+        F = self._in_a_program(self.divergence.primal_side)
+        return programs.primal(self.statement.as_given(), F)
 
     def dual(self) -> cp.Problem:
         """The unsolved dual, max −h*(−λ) − Σ d_i G_i(λ'X_i). λ is ``problem.var_dict["lam"]``.
@@ -87,7 +91,27 @@ class Problem(Report):
         With `normalize`, its first entry is the multiplier μ of that constraint. The caution under
         `primal` applies here too.
         """
-        return programs.dual(self.statement.as_given(), self.divergence.dual_side)
+        G = self._in_a_program(self.divergence.dual_side)
+        return programs.dual(self.statement.as_given(), G)
+
+    def _in_a_program(self, side: Convex) -> ExactForm:
+        """A side that CVXPY's rules cannot write enters by its tangent parabolas at the optimum."""
+        if side.total is not None:
+            return ExactForm(side)
+        cause = f"{side.side} of {self.divergence.name} has no form under CVXPY's rules"
+        if (solution := self.solve()).status != "optimal":
+            raise ValueError(f"{cause}, and no optimum to touch it at: {solution.status}")
+        warnings.warn(
+            f"{cause}, so this program holds its tangent parabolas at the optimum. It has the same "
+            "optimum, but only until you change it: give any change to Problem instead.",
+            stacklevel=3,
+        )
+        if side.side == "F":
+            return Parabolas(side, solution.raw_weights)
+        v = self.statement.matrix.apply(solution.multipliers) + (solution.mu or 0.0)
+        if self.statement.rows.bounded:
+            v = np.clip(v, *self.statement.rows.knots(side.conjugate))
+        return Parabolas(side, v)
 
     def solve(self, *, method: str = "newton", solver: str | None = None) -> Solution:
         """Solve by "newton", the fast path, or by the CVXPY "primal" or "dual" with its `solver`.

@@ -8,11 +8,11 @@ With d = 1, s = 0 and no bounds they are Equation 1, and the right side of Theor
 
 import cvxpy as cp
 
-from gelcvx.divergences.convex import Convex
+from gelcvx.divergences.parabolas import ExactForm
 from gelcvx.inner.statement import Form
 
 
-def primal(form: Form, F: Convex) -> cp.Problem:
+def primal(form: Form, F: ExactForm) -> cp.Problem:
     """Its first constraint defines the totals, and has the dual value −λ."""
     omega = cp.Variable(form.X.shape[0], name="omega")
     discrepancy, domain = F.total(omega, form.rows.base)
@@ -22,7 +22,7 @@ def primal(form: Form, F: Convex) -> cp.Problem:
     return cp.Problem(cp.Minimize(discrepancy + cost), constraints)
 
 
-def dual(form: Form, G: Convex, *, with_weights: bool = False) -> cp.Problem:
+def dual(form: Form, G: ExactForm, *, with_weights: bool = False) -> cp.Problem:
     """`with_weights` gives λ'X_i a variable of its own, by a last constraint with the value d∘ω."""
     lam = cp.Variable(form.X.shape[1], name="lam")
     v = cp.Variable(form.X.shape[0]) if with_weights else form.X.values @ lam

@@ -19,7 +19,9 @@ import numpy as np
 from scipy import sparse
 
 from gelcvx.arrays import NONE, Array, as_floats
-from gelcvx.divergences.convex import Convex, Ends, Stated
+from gelcvx.divergences.convex import Convex, Ends
+from gelcvx.divergences.parabolas import ExactForm
+from gelcvx.expressions.from_cvxpy import Stated
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,7 @@ class Rows:
         above = [omega[floored] >= self.lower[floored]] if len(floored) else []
         return above + ([omega[capped] <= self.upper[capped]] if len(capped) else [])
 
-    def dual_total(self, G: Convex, v: cp.Expression) -> Stated:
+    def dual_total(self, G: ExactForm, v: cp.Expression) -> Stated:
         """Σ d_i G_i(v_i), for the dual. Any part of v_i can leave G, at a bound's price."""
         price = 0.0
         for sign, rows, bounds in zip(

@@ -27,6 +27,7 @@ class Status(StrEnum):
     OPTIMAL = "optimal"
     ON_BOUNDARY = "on_boundary"
     OUTSIDE_HULL = "outside_hull"
+    UNBOUNDED = "unbounded"
     INACCURATE = "inaccurate"
     FAILED = "failed"
 
@@ -40,6 +41,10 @@ _ADVICE = {
     Status.OPTIMAL: "The problem is strictly feasible, and the value is its optimum.",
     Status.ON_BOUNDARY: f"Some weights are forced to an end of their domain. {_REMEDY}",
     Status.OUTSIDE_HULL: f"No admissible weights but zero meet the moment constraint. {_REMEDY}",
+    Status.UNBOUNDED: (
+        "F has no minimum, and nothing limits the growth of some weights, so none are optimal. Fix "
+        "their sum by normalize=True or by a total, or give them an upper bound."
+    ),
     Status.INACCURATE: "The value could not be confirmed. Try another method, or enclose().",
     Status.FAILED: "The solver returned no point. Try another method, or enclose().",
 }
@@ -77,7 +82,7 @@ class Solution(Report):
     Attributes
     ----------
     value : Q. Off the interior it is the true value: inf, or the finite limit.
-    multipliers : λ, of shape (m,), with 0 for a dropped moment. NaN off the interior.
+    multipliers : λ, of shape (m,), with 0 for a dropped moment. NaN if no λ attains Q.
     raw_weights : The optimal ω, of shape (n,). It is g(μ + λ'U_i) of Equation 6, clipped to any
         bounds. NaN where Q is infinite.
     mu : The multiplier μ of Σ ω = n if the constrained pair was solved, else None.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gelcvx.arrays import NONE, Array
-from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, can_certify, certify
+from gelcvx.inner.limit_cases import if_unbounded, off_the_interior, with_no_weights
 from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.methods.ladder import NEWTON, Method, first_accurate
 from gelcvx.inner.methods.newton import SEPARATED, ascend
@@ -62,8 +62,10 @@ def judged(
     statement: Statement, divergence: Divergence, method: Method, hint: Array = NONE
 ) -> tuple[Status, Candidate, HullCertificate | None]:
     """The status, the candidate with the true value, and the exact verdict if one was needed."""
-    form, certificate = statement.form, None
-    candidates, F = method.candidates(form, divergence), method.sides(divergence)[1]
+    form, certificate, (G, F) = statement.form, None, method.sides(divergence)
+    if not G.has_zero_inside and (runaway := if_unbounded(statement, G, F)):
+        return runaway
+    candidates = method.candidates(form, divergence)
     if len(hint) and len(hint) == form.X.shape[1]:
         candidate = replace(Candidate.nothing(form, "separated"), lam=hint)
     else:
@@ -76,7 +78,7 @@ def judged(
     if certificate is None or certificate.position is Position.INTERIOR:
         candidate, status = first_accurate(candidate, candidates), Status.OPTIMAL
     else:
-        limit = _off_the_interior(statement, certificate, divergence, method)
+        limit = off_the_interior(statement, certificate, divergence, method)
         candidate = replace(limit, solver_status=candidate.solver_status)
         on_boundary = certificate.position is Position.BOUNDARY
         status = Status.ON_BOUNDARY if on_boundary else Status.OUTSIDE_HULL
@@ -95,54 +97,11 @@ def _judged_in_floats(
         return Status.OPTIMAL, candidate, None
     newton = candidate if method == NEWTON else NEWTON.best(statement.form, divergence)
     if newton.separates:
-        outside = _outside(statement, divergence.primal_side)
+        outside = with_no_weights(statement, divergence.primal_side)
         return Status.OUTSIDE_HULL, replace(outside, solver_status=candidate.solver_status), None
     if candidate.accurate and newton.interior:
         return Status.OPTIMAL, candidate, None
     return _unconfirmed(candidate), candidate, None
-
-
-def _off_the_interior(
-    statement: Statement, certificate: HullCertificate, divergence: Divergence, method: Method
-) -> Candidate:
-    """The true value: F at the weights that are pinned, plus the problem of the other rows."""
-    form, F = statement.form, method.sides(divergence)[1]
-    if certificate.position is Position.OUTSIDE:
-        return _outside(statement, F)
-    infinite = _infinite(statement)
-    omega, costs = _pinned(certificate, F, form.X.shape[0])
-    if not np.isfinite(value := float(form.rows.base @ costs)):
-        return infinite
-    if not (face := list(certificate.face)):
-        totals = form.X.adjoint(form.rows.base * omega)
-        return replace(infinite, value=value, omega=omega, totals=totals)
-    on_face = method.best(form.on_rows(face, omega), divergence)
-    omega[face] = on_face.omega
-    return replace(on_face, value=value + on_face.value, omega=omega)
-
-
-def _outside(statement: Statement, F: Convex) -> Candidate:
-    """No weights meet the constraints, unless it be ω = 0, which costs F(0) in every row."""
-    infinite, (n, m) = _infinite(statement), statement.form.X.shape
-    if not (statement.admits_zero(F.domain) and F.end_values[0] < np.inf):
-        return infinite
-    value = statement.total_weight * F.end_values[0]
-    return replace(infinite, value=value, omega=np.zeros(n), totals=np.zeros(m))
-
-
-def _infinite(statement: Statement) -> Candidate:
-    return replace(Candidate.nothing(statement.form, ""), value=np.inf, accurate=True)
-
-
-def _pinned(certificate: HullCertificate, F: Convex, n: int) -> tuple[Array, Array]:
-    """The weights off the face and their costs, with 0 for the rows on it."""
-    high = np.zeros(n, dtype=bool)
-    if certificate.raw_weights and certificate.weight_domain[1] < np.inf:
-        high = np.array([w == F.domain[1] for w in certificate.raw_weights])
-    omega = np.where(high, float(F.domain[1]), float(F.domain[0]))
-    costs = np.where(high, F.end_values[1], F.end_values[0])
-    omega[list(certificate.face)] = costs[list(certificate.face)] = 0.0
-    return omega, costs
 
 
 def as_solution(
@@ -155,10 +114,8 @@ def as_solution(
 ) -> Solution:
     """The result in the user's own columns."""
     lead = int(statement.normalize)
-    # Off the interior no λ attains the dual.
-    attained = status not in (Status.ON_BOUNDARY, Status.OUTSIDE_HULL)
     lam = np.full(lead + len(statement.names), np.nan)
-    if attained and not np.isnan(candidate.lam).any():
+    if candidate.dual_attained and not np.isnan(candidate.lam).any():
         lam[:], lam[statement.columns] = 0.0, candidate.lam
     return Solution(
         status=status,

@@ -23,7 +23,7 @@ from scipy.optimize import lsq_linear
 
 from gelcvx.arrays import Array, as_floats, require_positive
 from gelcvx.display import nearest_hint
-from gelcvx.divergences.convex import Stated
+from gelcvx.expressions.from_cvxpy import Stated
 from gelcvx.inner.matrices import Matrix
 from gelcvx.numerics.rank import column_sizes
 from gelcvx.numerics.rationals import End, to_end, to_rational, to_text
@@ -60,6 +60,10 @@ class Target(ABC):
     def split(self, m: int) -> tuple[Array, Target | None]:
         """The value of each total that must equal one, else NaN; and the target of the others."""
         return np.full(m, np.nan), self
+
+    def directions(self, m: int) -> Target:
+        """The changes of the totals that can go on for ever at no cost. For most targets, none."""
+        return Between(np.zeros(m), np.zeros(m))
 
     @abstractmethod
     def scaled(self, factor: float) -> Target:
@@ -148,6 +152,10 @@ class Between(Target):
         free = self.low < self.high
         rest = Between(self.low[free], self.high[free]) if free.any() else None
         return np.where(free, np.nan, self.low), rest
+
+    def directions(self, m: int) -> Between:
+        low, high = (np.where(np.isinf(end), end, 0.0) for end in (self.low, self.high))
+        return Between(low, high)
 
     def scaled(self, factor: float) -> Between:
         return Between(self.low / factor, self.high / factor)

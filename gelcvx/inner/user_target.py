@@ -12,7 +12,7 @@ import numpy as np
 from cvxpy.constraints import Inequality
 
 from gelcvx.arrays import NONE, Array
-from gelcvx.divergences.convex import Stated
+from gelcvx.expressions.from_cvxpy import Stated
 from gelcvx.inner.balancing import Balance
 from gelcvx.inner.matrices import Matrix
 from gelcvx.inner.targets import Between, Box, Projection, Target, per_column

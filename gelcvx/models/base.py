@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ from gelcvx.divergences.family import as_divergence
 from gelcvx.frames import as_frame, column
 from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.feasibility.certificate import HullCertificate
-from gelcvx.inner.methods.ladder import as_method
+from gelcvx.inner.methods.ladder import Method, as_method
 from gelcvx.inner.problem import Problem
 from gelcvx.inner.shorthands import solve
 from gelcvx.inner.solution import Solution
@@ -258,13 +259,23 @@ class Model(Report):
         if limit and self.system.iv is None:
             raise ValueError("budget is for the global certificate, which needs linear IV")
         member, methods = as_divergence(divergence), ("primal", "dual")
-        primal, dual = (self.fit(member, method=m, solver=solver, bounds=bounds) for m in methods)
+        primal, dual = (self._fit_alone(member, as_method(m, solver), bounds) for m in methods)
         grid = default_grid(dual) if thetas is None else thetas
         tables = {m: self.profile(grid, member, method=m, solver=solver) for m in methods}
         columns = [table.iloc[:, -2:].add_suffix(f" {m}") for m, table in tables.items()]
         profiles = pd.concat([tables["dual"].iloc[:, :-2], *columns], axis=1)
-        proof = None if self.system.iv is None else dual.certify_global(**limit)
+        provable = self.system.iv is not None and member.hypotheses["closed convex"].proved
+        proof = dual.certify_global(**limit) if provable or limit else None
         return TheoremReport(primal, dual, profiles, dual.check_duality(solver=solver), proof)
+
+    def _fit_alone(self, divergence: Divergence, method: Method, bounds: Bounds | None) -> Fit:
+        """A fit in which the program, and not Newton's method, also ranks the starting points."""
+        self.system.require_enough_rows()
+        constraints = Constraints.of(self.system.names, self.system.exact.pinned, bounds)
+        system = self.system.within(constraints.lower, constraints.upper, None)
+        problem = as_estimator(divergence).pose(system, method, constraints, effort=1.0)
+        found = estimate(replace(problem, alone=True))
+        return Fit.of(replace(found, problem=problem), method, "default")
 
     def adjusted(self, strength: float | None = None) -> Self:
         """The model with one more row, −strength·Ū, so that every θ is feasible.

@@ -98,5 +98,9 @@ def to_floats(matrix: fmpq_mat) -> Array:
     return np.array(entries).reshape(matrix.nrows(), matrix.ncols())
 
 
+def to_fraction(value: fmpq) -> Fraction:
+    return Fraction(int(value.p), int(value.q))
+
+
 def to_fractions(values: Iterable[fmpq]) -> tuple[Fraction, ...]:
-    return tuple(Fraction(int(x.p), int(x.q)) for x in values)
+    return tuple(map(to_fraction, values))

@@ -114,7 +114,8 @@ class Minimization:
     """A criterion to minimise under constraints.
 
     `effort` scales the number of starts. With `scanning`, a thorough search of a nonlinear model
-    also scans far and wide, at several times the cost.
+    also scans far and wide, at several times the cost. A search that is `alone` ranks its trial
+    points by the criterion's own method, and not by the quickest.
     """
 
     system: System
@@ -123,6 +124,7 @@ class Minimization:
     constraints: Constraints
     effort: float = 1.0
     scanning: bool = False
+    alone: bool = False
 
     @property
     def moments(self) -> Moments:
@@ -166,7 +168,8 @@ class Minimization:
 
     def _search(self, starts: Sequence[Array], thorough: bool) -> Estimate:
         kind, anchor = self._kind_of_search, starts[0] if len(starts) else self.system.start
-        search = kind(self.criterion, kind.space_for(self.criterion, self.constraints, anchor))
+        space = kind.space_for(self.criterion, self.constraints, anchor)
+        search = kind(self.criterion, space, self.criterion if self.alone else None)
         search.begin(starts, thorough)
         from_start = search.first
         if thorough:

@@ -24,16 +24,16 @@ def divergences(
     limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """G(v) or F(ω) for each divergence. A line ends where the function's domain does.
+    """G, F or a slope for each divergence. A line ends where the function's domain does.
 
     Parameters
     ----------
-    side : "G" or "F".
+    side : "G" or "F", or their slopes "g" and "f". g(v) is the weight that a row gets.
     limits : The range of v or of ω.
     """
-    if side not in ("G", "F"):
-        raise ValueError(f"side must be 'G' or 'F', not {side!r}")
-    default, argument = ((-3.0, 2.0), "v") if side == "G" else ((-0.5, 4.0), "ω")
+    if side not in ("G", "g", "F", "f"):
+        raise ValueError(f"side must be 'G', 'g', 'F' or 'f', not {side!r}")
+    default, argument = ((-3.0, 2.0), "v") if side in "Gg" else ((-0.5, 4.0), "ω")
     limits = default if limits is None else limits
     if np.shape(limits) != (2,) or not -np.inf < limits[0] < limits[1] < np.inf:
         raise ValueError(f"limits must be finite numbers (low, high), not {limits!r}")

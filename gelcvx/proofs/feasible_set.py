@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
-from gelcvx.divergences.symbolic import Number
+from gelcvx.expressions.graph import Number
 from gelcvx.inner.feasibility.explanation import decimal
 from gelcvx.inner.feasibility.witnesses import hull_witness
 from gelcvx.numerics.rationals import to_matrix

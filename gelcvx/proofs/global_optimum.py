@@ -120,7 +120,7 @@ def _plans(estimate: Estimate) -> list[int]:
     problem = estimate.problem
     moments = problem.moments
     squares, _ = canonical(moments, Sphere(moments, problem.constraints))
-    smooth = problem.estimator.divergence.hypotheses["differentiability"].met
+    smooth = problem.estimator.divergence.hypotheses["differentiability"].proved
     first = len(squares)
     if isinstance(moments, LinearMoments) and smooth:
         first = 1 + weak_count(moments, squares, estimate.statistic)[0]
@@ -134,3 +134,4 @@ def _require_certifiable(estimate: Estimate) -> None:
         raise ValueError("a global certificate needs linear IV, with linear restrictions if any")
     if not problem.estimator.is_gel:
         raise ValueError(f"a global certificate is for GEL, not for {problem.estimator.name}")
+    problem.estimator.divergence.require_proved_convex("a global certificate")

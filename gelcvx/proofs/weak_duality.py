@@ -16,8 +16,8 @@ import numpy as np
 from flint import arb
 
 from gelcvx.arrays import Array
-from gelcvx.divergences import balls
 from gelcvx.divergences.convex import Convex
+from gelcvx.expressions import balls
 from gelcvx.moments.base import Moments
 from gelcvx.moments.linear import LinearMoments
 from gelcvx.numerics.kernels import products

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gelcvx as gc
-from gelcvx.divergences import symbolic as sym
-from gelcvx.divergences.tape import Tape
+from gelcvx.expressions import graph
+from gelcvx.expressions.compiler import Tape
 from gelcvx.inner.comparison import compare_divergences, describe
 from tests.samples import GAMMAS, noise
 
@@ -24,10 +24,10 @@ POSITIVE = np.r_[np.geomspace(5e-324, 1e308, 700), _RNG.uniform(0.3, 3, 700)]
 @pytest.mark.parametrize(
     ("formula", "reference", "x"),
     [
-        (sym.exp(sym.X), mp.exp, EXPONENTS),
-        (sym.expm1(sym.X), mp.expm1, EXPONENTS),
-        (sym.log(sym.X), mp.log, POSITIVE),
-        (sym.log(sym.X + 1), mp.log1p, np.r_[POSITIVE, -SMALL, _RNG.uniform(-1, 1, 700)]),
+        (graph.exp(graph.X), mp.exp, EXPONENTS),
+        (graph.expm1(graph.X), mp.expm1, EXPONENTS),
+        (graph.log(graph.X), mp.log, POSITIVE),
+        (graph.log(graph.X + 1), mp.log1p, np.r_[POSITIVE, -SMALL, _RNG.uniform(-1, 1, 700)]),
     ],
     ids=["exp", "expm1", "log", "log1p"],
 )
@@ -39,7 +39,9 @@ def test_the_interpreters_functions_are_right_to_a_few_ulps(formula, reference, 
 
 def test_the_interpreters_functions_at_special_values():
     x = np.array([-np.inf, -1e300, -800, -745, -1, -0.0, 0, 710, 1e300, np.inf, np.nan])
-    found = Tape(sym.exp(sym.X), sym.expm1(sym.X), sym.log(sym.X), sym.log(sym.X + 1))(x)
+    found = Tape(
+        graph.exp(graph.X), graph.expm1(graph.X), graph.log(graph.X), graph.log(graph.X + 1)
+    )(x)
     with np.errstate(all="ignore"):
         assert_allclose(found, [np.exp(x), np.expm1(x), np.log(x), np.log1p(x)], rtol=1e-15)
 

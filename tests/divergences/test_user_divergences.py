@@ -4,6 +4,7 @@ import cvxpy as cp
 import joblib
 import numpy as np
 import pytest
+from cvxpy.transforms.partial_optimize import partial_optimize
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize, minimize_scalar
 
@@ -72,6 +73,12 @@ OUTSIDE_THE_FAMILY = [
 ]
 
 
+def infimal_convolution(v):
+    part = cp.Variable(v.shape)
+    problem = cp.Problem(cp.Minimize(cp.sum(cp.exp(v - part) + cp.square(part))))
+    return partial_optimize(problem, opt_vars=[part])
+
+
 def redefined(gamma, side):
     return gc.Divergence("mine", **{side: SPELLINGS[gamma]["GF".index(side)]})
 
@@ -107,25 +114,19 @@ def test_both_programs_agree_for_an_atom(atom):
 @pytest.mark.parametrize(
     ("G", "message"),
     [
-        (cp.nlp.sinh, "atom `sinh`"),
-        (cp.nlp.tanh, "atom `tanh`"),
-        (cp.nlp.asinh, "atom `asinh`"),
-        (cp.nlp.atanh, "atom `atanh`"),
+        (cp.nlp.sinh, "not convex: G'' is -1.18 at v = -1"),
+        (cp.nlp.sin, "atom `sin`"),
         (cp.ceil, "atom `ceil`"),
         (lambda v: cp.sum(cp.exp(v)), "atom `Sum`"),
-        (lambda v: cp.exp(v[0]), "atom `index`"),
+        (lambda v: cp.exp(v[0]), "the index"),
         (cp.log_sum_exp, "atom `log_sum_exp`"),
         (lambda v: cp.exp(cp.reshape(v, 3, order="C")), "atom `reshape`"),
-        (lambda v: 2 * v / (2 - v), r"(?s)at `2.0 \* v / \(2.0 \+ -v\)`.*inv_pos"),
-        (lambda v: (v + 1) * cp.log(v + 1) + v**2, r"(?s)at `\(v \+ 1.0\) \* log.*entr"),
-        (lambda v: (cp.sqrt(v + 1) - 1) ** 2, "expand the square"),
-        (lambda v: cp.log(1 + cp.exp(v)), r"(?s)the atom log;.*logistic"),
         (lambda v: cp.log(1 - v), "concave.*sign missing"),
-        (np.exp, "not np.log"),
-        (lambda v: 1.0, "must return a CVXPY expression"),
+        (lambda v: 1.0, "linear"),
         (lambda v: 2 * v, "linear"),
-        (lambda v: v**3, "finite on both sides"),
-        (lambda v: cp.exp(v + cp.Variable()), "no CVXPY variable"),
+        (lambda v: v**3, "concave from -inf to 0"),
+        (lambda v: cp.exp(v + cp.Variable()), "variable other than its argument"),
+        (infimal_convolution, "`partial_optimize`"),
         (lambda v: cp.exp(v) + cp.Parameter(value=1), "parameter"),
         (lambda v: cp.exp(v) + np.arange(3), "one finite number"),
         ("exp(v)", "must be a function"),

@@ -40,14 +40,15 @@ def test_another_solver(member):
 @pytest.mark.parametrize(
     "case", [c for c in HARD_CASES if c["position"] != "interior"], ids=lambda case: case["name"]
 )
-def test_a_zero_gap_off_the_interior_does_not_hold(case):
+def test_a_zero_gap_off_the_interior_does_not_pass(case):
     member = gc.cressie_read(case["gamma"])
     report = gc.check_duality(case["U"], member, normalize=case["normalize"])
     assert abs(report.gap) < 1e-6
     assert not report.holds
     assert not report.hypotheses["strict feasibility"].met
     assert report.certificate.position == case["position"]
-    assert "does NOT hold" in str(report)
+    assert report.conclusions["equal values"].met
+    assert report.headline != f"Strong duality for {report.primal.divergence.name} holds"
 
 
 def test_signed_weights_are_not_bound_by_the_hull():

@@ -12,7 +12,7 @@ from flint import arb, ctx
 from mpmath import mp, mpf
 
 import gelcvx as gc
-from gelcvx.divergences import balls
+from gelcvx.expressions import balls
 from gelcvx.inner.enclosure import result as module
 from tests.oracles import DIGITS, cressie_read_jet, dual_value, to_mp
 from tests.samples import GAMMAS, HARD_CASES, awkward, noise

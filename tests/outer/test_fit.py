@@ -9,6 +9,7 @@ import pytest
 from scipy.optimize import minimize
 
 import gelcvx as gc
+from gelcvx.inner.methods.ladder import as_method
 from gelcvx.outer.criteria.profile import Profile
 from gelcvx.outer.criteria.quadratic import Quadratic
 from gelcvx.outer.criteria.tilted import Tilted
@@ -273,7 +274,33 @@ def test_theorem_1_for_the_estimator(case):
     assert report.distance < 1e-3 and 0 < report.largest_gap < 1e-6
     assert (report.proof is not None and report.proof.certified) == (case == "mroz")
     assert (report.primal.solution.method, report.dual.solution.method) == ("primal", "dual")
-    assert "θ̂_MD" in str(report)
+    assert "θ̂_MD" in str(report) and "essential smoothness" in str(report)
+    assert ("global" in str(report)) == report.is_global == (case == "mroz")
+    assert ("Theorem 1 for ET holds" in report.headline) == (case == "mroz")
+
+
+def test_each_program_searches_alone(monkeypatch):
+    methods, inner = [], Profile.inner
+
+    def recorded(self, *arguments, **options):
+        methods.append(self.method.name)
+        return inner(self, *arguments, **options)
+
+    monkeypatch.setattr(Profile, "inner", recorded)
+    monkeypatch.setattr(gc.Fit, "of", lambda estimate, *_: estimate)
+    for name in ("primal", "dual"):
+        model("mroz")._fit_alone(gc.ET, as_method(name), None)
+        assert set(methods) == {name}
+        methods.clear()
+
+
+def test_the_headline_names_a_failed_hypothesis_and_an_open_certificate():
+    report = model("mroz").check_theorem(gc.cressie_read(2), budget=1e-9)
+    assert report.holds and not report.is_global
+    assert report.headline == (
+        "The two estimators for Cressie–Read(2) agree at the least minimum that they found, "
+        "though these hypotheses fail: strict convexity, inverse gradient"
+    )
 
 
 def test_a_budget_that_no_certificate_would_use_is_refused():

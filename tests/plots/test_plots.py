@@ -121,7 +121,12 @@ def test_hull_of_a_model(ax):
 
 
 @pytest.mark.parametrize(
-    ("side", "exact"), [("G", lambda v: -np.log(1 - v)), ("F", lambda w: w - 1 - np.log(w))]
+    ("side", "exact"),
+    [
+        ("G", lambda v: -np.log(1 - v)),
+        ("F", lambda w: w - 1 - np.log(w)),
+        ("g", lambda v: np.where(v < 1, 1 / (1 - v), np.nan)),
+    ],
 )
 def test_divergences(ax, side, exact):
     mine = gc.Divergence(NAME, G=lambda v: cp.exp(v) - 1)
@@ -165,7 +170,7 @@ def test_qq_of_a_study(ax, at_truth, df):
         (lambda: gc.plots.profile(MEAN.fit(), "mean0", [1, np.nan]), "values"),
         (lambda: gc.plots.hull(MEAN), "theta"),
         (lambda: gc.plots.hull([1, 2], ax=[]), "ax must be"),
-        (lambda: gc.plots.divergences(side="g"), "side"),
+        (lambda: gc.plots.divergences(side="H"), "side"),
         (lambda: gc.plots.divergences(limits=(1, 0)), "limits"),
         (lambda: gc.plots.probabilities(gc.solve([1, 2])), "outside_hull"),
         (lambda: gc.plots.raw_weights([1, 2]), "subjects"),

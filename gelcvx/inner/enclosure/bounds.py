@@ -11,8 +11,8 @@ import numpy as np
 from flint import arb, fmpq
 
 from gelcvx.arrays import Array
-from gelcvx.divergences import balls
-from gelcvx.divergences.symbolic import Number
+from gelcvx.expressions import balls
+from gelcvx.expressions.graph import Number
 from gelcvx.inner.enclosure.exact_conjugates import ExactConjugates, clip, margin
 from gelcvx.inner.enclosure.first_pass import first_pass
 from gelcvx.inner.enclosure.refinement import Equations, Newton, pulled_inside

@@ -9,19 +9,16 @@ from typing import Any
 
 from flint import arb, fmpq
 
-from gelcvx.divergences import balls
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.divergences.symbolic import X, walk
-from gelcvx.numerics.rationals import End, inside, on_grid, to_end, to_text
+from gelcvx.expressions import balls
+from gelcvx.expressions.constants import SAME_BITS
+from gelcvx.expressions.graph import X, walk
+from gelcvx.numerics.rationals import End, inside, on_grid, to_end, to_rational, to_text
 
 
 def _ends(side: Convex) -> tuple[End, End]:
     return to_end(side.domain[0]), to_end(side.domain[1])
-
-
-def _closed_form(side: Convex) -> bool:
-    return all(node.op != "root" for node in walk(side.formulas[0]))
 
 
 def _values(side: Convex, xs: list[fmpq]) -> list[arb]:
@@ -40,16 +37,44 @@ def _conjugate_bounds(side: Convex, ys: list[fmpq], xs: list[fmpq], step: fmpq) 
     """
     (low, high), zero, nan = _ends(side), arb(0), arb("nan")
     slopes = [balls.evaluate(side.formulas[1], [arb(x + j * step) for x in xs]) for j in (-1, 0, 1)]
-    bounds = []
+    bounds, seams = [], [_Seam(side, point) for point in side.shape.seams]
     for y, x, level, *phi in zip(ys, xs, _values(side, xs), *slopes, strict=True):
         before, here, after = (arb(y) - slope for slope in phi)
         # Unless ψ rises up to x − step, follow its tangent at x to the end; likewise on the right.
         left = zero if before >= 0 else nan if low is None else here * (low - x)
         right = zero if after <= 0 else nan if high is None else here * (high - x)
         rises = [zero, before * step, -after * step, left, right]
+        peak = arb(y * x) - level
+        rises += [seam.highest_beyond(x, y) - peak for seam in seams]
         finite = all(rise.is_finite() for rise in rises)
-        bounds.append(arb(y * x) - level + max(r.upper() for r in rises) if finite else nan)
+        bounds.append(peak + max(r.upper() for r in rises) if finite else nan)
     return bounds
+
+
+class _Seam:
+    """Where two pieces miss each other by a rounding, a tangent of one need not bound the other."""
+
+    def __init__(self, side: Convex, point: Fraction) -> None:
+        self.point, step = to_rational(point), fmpq(1, 1 << SAME_BITS)
+        self.beside = [
+            self.point - step * (1 + abs(self.point)),
+            self.point + step * (1 + abs(self.point)),
+        ]
+        self.levels, self.slopes = balls.evaluate_all(
+            side.formulas[:2], list(map(arb, self.beside))
+        )
+
+    def highest_beyond(self, x: fmpq, y: fmpq) -> arb:
+        """The most that y·x − φ(x) can be on the far side of the seam, if it falls there."""
+        far = int(x < self.point)
+        excess = arb(y) - self.slopes[far]
+        if not (excess < 0 if far else excess > 0):
+            return arb("nan")
+        return (
+            arb(y * self.point)
+            - self.levels[far]
+            - self.slopes[far] * (self.point - self.beside[far])
+        )
 
 
 def margin(bits: int) -> fmpq:
@@ -84,14 +109,11 @@ class ExactConjugates:
         G, F = divergence.dual_side, divergence.primal_side
         if divergence.gamma is not None:
             return cls(G, F, divergence.gamma, None)
-        if G.source is None and F.source is None:
-            conjugacy = divergence.hypotheses["conjugacy"]
-            if not conjugacy.met:
-                raise ValueError(
-                    f"G and F of {divergence.name} are not a conjugate pair, so they bound no "
-                    f"common Q: {conjugacy.reason}. Give one of them, and the other is derived."
-                )
-        if F.source is None and (G.source is not None or _closed_form(F) or not _closed_form(G)):
+        divergence.require_conjugacy()
+        divergence.require_proved_convex("an enclosure")
+        if F.source is None and (
+            G.source is not None or F.has_closed_form or not G.has_closed_form
+        ):
             return cls(F.conjugate, F, None, "F")
         return cls(G, G.conjugate, None, "G")
 
@@ -122,7 +144,7 @@ class ExactConjugates:
         if self.gamma is not None:
             return {"gamma": to_text(self.gamma)}
         side = self.G if self.defining == "G" else self.F
-        if not _closed_form(side):
+        if not side.has_closed_form:
             raise ValueError(
                 "this enclosure cannot be saved: neither G nor F has a closed form, and a file "
                 "must hold one of them as a formula"

@@ -10,7 +10,7 @@ import numpy as np
 from flint import arb, arb_mat, fmpq
 
 from gelcvx.arrays import Array, product_rounding
-from gelcvx.divergences import balls
+from gelcvx.expressions import balls
 from gelcvx.inner.enclosure.exact_conjugates import ExactConjugates
 from gelcvx.inner.enclosure.refinement import Equations
 from gelcvx.numerics.rationals import exact_products, inside, to_matrix, to_rational

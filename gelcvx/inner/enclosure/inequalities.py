@@ -14,7 +14,7 @@ from flint import arb, fmpq
 
 from gelcvx.arrays import Array
 from gelcvx.checker.targets import ClaimedTarget, read_target
-from gelcvx.divergences import balls
+from gelcvx.expressions import balls
 from gelcvx.inner.enclosure.bounds import BITS, ProvedBounds, outer_end
 from gelcvx.inner.enclosure.exact_conjugates import ExactConjugates, clip, margin
 from gelcvx.inner.enclosure.refinement import Equations

@@ -10,7 +10,7 @@ import numpy as np
 from flint import arb, arb_mat, fmpq, fmpq_mat
 
 from gelcvx.arrays import Array
-from gelcvx.divergences import balls
+from gelcvx.expressions import balls
 from gelcvx.inner.enclosure.exact_conjugates import ExactConjugates
 from gelcvx.numerics.rank import column_sizes, pivots
 from gelcvx.numerics.rationals import (

@@ -18,7 +18,7 @@ from gelcvx.checker.document import accepts, save_claim
 from gelcvx.checker.targets import read_target
 from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
-from gelcvx.divergences.symbolic import Number
+from gelcvx.expressions.graph import Number
 from gelcvx.files import PathLike
 from gelcvx.inner.enclosure.bounds import BITS, ProvedBounds, from_floats, refined, rounded
 from gelcvx.inner.enclosure.exact_conjugates import ExactConjugates
@@ -197,6 +197,11 @@ def _with_equalities(
     certificate = _verdict(statement, pair, solution.certificate)
     if infinite := _if_infinite(statement, divergence, certificate, pair):
         return infinite
+    if not (pair.G.has_zero_inside or solution.status == "optimal"):
+        raise ValueError(
+            f"the F of {divergence.name} has no minimum, so an enclosure needs an optimum to start "
+            f"from, but the status is {solution.status}"
+        )
     reason: str | None = f"{BITS[-1]} bits were not enough; G or F may have a kink or a blunt end"
     for found in refined(equations, pair, certificate, start, deadline):
         if best is None or (found.width, -found.lower) < (best.width, -best.lower):

@@ -23,6 +23,8 @@ class Candidate:
     accurate : The value is right, provided that the problem is strictly feasible.
     interior : The weights show that it is.
     separates : In floats, `lam` shows that it is not.
+    dual_attained : Whether `lam` gives the value, which off the interior it may only tend to. None
+        if that could not be told.
     """
 
     value: float
@@ -32,6 +34,7 @@ class Candidate:
     accurate: bool = False
     interior: bool = False
     separates: bool = False
+    dual_attained: bool | None = True
     totals: Array = field(default_factory=NONE.view)
     reward: float = np.nan
 

@@ -1,8 +1,9 @@
 """Solve one of the two programs with a conic solver, and check its answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import cvxpy as cp
@@ -10,6 +11,7 @@ import numpy as np
 
 from gelcvx.arrays import Array
 from gelcvx.divergences.convex import Convex
+from gelcvx.divergences.parabolas import ExactForm, in_a_program
 from gelcvx.inner import programs
 from gelcvx.inner.methods.candidate import Candidate, scale_of
 from gelcvx.inner.methods.lower_bound import lower_bound
@@ -79,6 +81,15 @@ class Program(ABC):
                 candidate, _ = min(run, next(runs, run), key=lambda pair: pair[1])
             yield candidate
 
+    def _run(
+        self, build: Callable[[ExactForm], cp.Problem], side: ExactForm, settings: Settings
+    ) -> tuple[cp.Problem, str]:
+        """Solve the program, again and again if the side enters by tangents."""
+        while True:
+            status = run_solver(program := build(side), self.solver, **settings)
+            if not side.refine():
+                return program, status
+
     def _schedule(self) -> list[Settings]:
         if self.solver.upper() == cp.SCS:
             return [dict(_SCS)]
@@ -147,10 +158,9 @@ class Primal(Program):
     quick_step = 0.95
 
     def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
-        form = self.problem.form
+        form, F = self.problem.form, in_a_program(self.F)
         for settings in schedule:
-            program = programs.primal(form, self.F)
-            status = run_solver(program, self.solver, **settings)
+            program, status = self._run(partial(programs.primal, form), F, settings)
             price, omega = program.constraints[0].dual_value, program.var_dict["omega"].value
             mu = None if price is None else -price
             yield _Reading(status, mu, form.totals.solved_primal(program), omega)
@@ -164,15 +174,16 @@ class Dual(Program):
     quick_step = 0.9  # longer ones stall on many rows
 
     def readings(self, schedule: list[Settings]) -> Iterator[_Reading]:
+        G = in_a_program(self.G)
         for settings in schedule:
-            yield self._solve(settings, with_weights=False)
+            yield self._solve(G, settings, with_weights=False)
         # Where g jumps or is very steep, λ does not give the weights, but the solver can.
-        yield self._solve(schedule[:2][-1], with_weights=True)
+        yield self._solve(G, schedule[:2][-1], with_weights=True)
 
-    def _solve(self, settings: Settings, *, with_weights: bool) -> _Reading:
+    def _solve(self, G: ExactForm, settings: Settings, *, with_weights: bool) -> _Reading:
         form = self.problem.form
-        program = programs.dual(form, self.G, with_weights=with_weights)
-        status = run_solver(program, self.solver, **settings)
+        build = partial(programs.dual, form, with_weights=with_weights)
+        program, status = self._run(build, G, settings)
         mass = program.constraints[-1].dual_value if with_weights else None
         omega = None if mass is None else mass / form.rows.base
         s = form.totals.solved_dual(program.constraints)

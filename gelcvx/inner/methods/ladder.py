@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from gelcvx.inner.methods.near_boundary import as_candidate, in_ever_better_base
 from gelcvx.inner.methods.newton import ascend
 from gelcvx.inner.methods.preconditioning import Whitened, precondition
 from gelcvx.inner.methods.proximal import solve_by_proximal_newton
+from gelcvx.inner.methods.start import inside_the_domain
 from gelcvx.inner.statement import Form
 from gelcvx.numerics.kernels import transposed
 from gelcvx.numerics.solvers import solver_name
@@ -68,16 +69,29 @@ class Newton(Method):
     name = "newton"
 
     def _candidates(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]:
+        candidates = self._by_steps(form, G, F)
+        if G.is_smooth:
+            yield from candidates
+            return
+        # At a kink of G, or at an end with a finite slope, Newton's steps can stall.
+        if (first := next(candidates)).is_optimal:
+            yield first
+        for candidate in PrimalProgram()._candidates(form, G, F):
+            yield replace(candidate, solver_status=f"{candidate.solver_status}, by the primal")
+
+    def _by_steps(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]:
         problem = precondition(form)
         if not (isinstance(problem, Whitened) and form.has_only_equalities):
             yield problem.restore(solve_by_proximal_newton(problem, G, F), F)
             return
         Y, fixed = problem.form.X.values, form.totals.fixed
-        goal = problem.form.totals.goal(fixed)
-        ascent = ascend(transposed(Y), G, counts=form.rows.base, target=goal)
+        goal, mu = problem.form.totals.goal(fixed), np.zeros(Y.shape[1])
+        if not G.has_zero_inside and (start := inside_the_domain(problem.form, G, F)):
+            mu = start.mu
+        ascent = ascend(transposed(Y), G, mu, counts=form.rows.base, target=goal)
         reward = float(goal @ ascent.lam)
         yield problem.restore(as_candidate(ascent, ascent.lam, fixed, reward), F)
-        yield from in_ever_better_bases(form, problem.basis, G)
+        yield from in_ever_better_bases(form, problem.basis, G, mu)
 
 
 class _Conic(Method):

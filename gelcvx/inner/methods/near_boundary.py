@@ -39,15 +39,14 @@ def as_candidate(ascent: Ascent, lam: Array, totals: Array, reward: float) -> Ca
     )
 
 
-def in_ever_better_bases(form: Form, basis: fmpq_mat, G: Convex) -> Iterator[Candidate]:
-    """Newton's method on X·basis, each time in a basis that whitens the previous one's Hessian.
+def in_ever_better_bases(form: Form, basis: fmpq_mat, G: Convex, mu: Array) -> Iterator[Candidate]:
+    """Newton's method on X·basis from μ, each time in a basis that whitens the last Hessian.
 
     The basis is changed in exact arithmetic: rounding there would move the rows by more than
     their distance from the boundary.
     """
     base, fixed = form.rows.base, form.totals.fixed
     rows, goal = to_matrix(form.X.values), to_matrix(form.totals.goal(fixed)).transpose()
-    mu = np.zeros(basis.ncols())
     for _ in range(_ROUNDS):
         Y, t = to_floats(rows * basis), to_floats(goal * basis)[0]
         ascent = ascend(transposed(Y), G, mu, counts=base, target=t, patience=_PATIENCE)

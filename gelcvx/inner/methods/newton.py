@@ -21,7 +21,7 @@ from gelcvx.compiled import (
     compiled,
 )
 from gelcvx.divergences.convex import Convex
-from gelcvx.divergences.machine import run
+from gelcvx.expressions.interpreter import run
 from gelcvx.numerics.kernels import (
     add_products,
     add_sum,

@@ -1,32 +1,23 @@
-"""Newton's method on the dual of any problem: with bounds, a sparse matrix or any target.
-
-The dual is −h*(−λ) − Σ d_i G_i(λ'X_i). Each step replaces the sum by its quadratic model, with the
-gradient ŝ = Σ d_i ω_i X_i and the Hessian H, and keeps h* as it is. Written for the totals, that is
-
-    s = argmin  ½(s − ŝ)'H⁻¹(s − ŝ) + λ's + h(s),        λ⁺ = λ + H⁻¹(s − ŝ),
-
-a problem in m variables that each target solves in its own way. For s = t it is the usual step.
-"""
+"""Newton's method on the dual of any problem: with bounds, a sparse matrix or any target."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
 
 from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.convex import Convex
 from gelcvx.inner.methods.candidate import Candidate, scale_of
 from gelcvx.inner.methods.lower_bound import lower_bound
 from gelcvx.inner.methods.preconditioning import Preconditioned
+from gelcvx.inner.methods.quadratic_model import LEAST_DAMPING, QuadraticModel
+from gelcvx.inner.methods.start import inside_the_domain
 from gelcvx.inner.methods.upper_bound import upper_bound
 from gelcvx.inner.statement import Form
 
-#: H is singular where columns repeat or weights sit at their bounds, so this share of Σ d_i is
-#: added to its diagonal at first. Each full step divides it by ten, down to the least.
-_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-4, 1e-10, 1.0
+#: The damping of the Hessian at first, and at most. Each full step divides it by ten.
+_FIRST_DAMPING, _MOST_DAMPING = 1e-4, 1.0
 #: A step must gain this share of what its quadratic model promises.
 _SUFFICIENT_GAIN = 0.05
 #: A step that fails is shortened by this factor, down to the shortest.
@@ -53,55 +44,6 @@ class _Point(NamedTuple):
     value: float
     omega: Array
     curvature: Array
-
-
-class _Step(NamedTuple):
-    """The multipliers and totals after a step, the target's part of the dual, and ‖step‖² in H."""
-
-    mu: Array
-    s: Array
-    reward: float
-    decrement: float
-
-
-@dataclass(frozen=True)
-class QuadraticModel:
-    """The gradient and Hessian of Σ d_i G_i(μ'Y_i) at μ.
-
-    With a `softness` κ the dual also loses κ·Σd·‖μ‖²/2. Every miss of the target then has a finite
-    cost, which leads a search toward a feasible θ.
-    """
-
-    form: Form
-    mu: Array
-    gradient: Array
-    H: Array
-    softness: float = 0.0
-
-    @classmethod
-    def at(
-        cls, form: Form, mu: Array, omega: Array, curvature: Array, softness: float = 0.0
-    ) -> QuadraticModel:
-        base = form.rows.base
-        return cls(form, mu, form.X.adjoint(base * omega), form.X.gram(base * curvature), softness)
-
-    def step(self, damping: float = _LEAST_DAMPING, length: float = 1.0) -> _Step:
-        totals, weight = self.form.totals, self.form.rows.base.sum()
-        identity = weight * np.eye(len(self.mu))
-        H = (self.H + damping * np.maximum(identity, np.diag(self.H.diagonal()))) / length
-        L = np.linalg.cholesky(H + self.softness * identity)
-        if totals.rest is None:
-            s, cost, miss = totals.fixed, 0.0, totals.goal(totals.fixed) - self.gradient
-        else:
-            reached = totals.settled + np.linalg.solve(totals.T.T, self.gradient)
-            A, b = (solve_triangular(L, x, lower=True) for x in (totals.T.T, -H @ self.mu))
-            change, cost = totals.step(A, b, reached)
-            s, miss = totals.whole((reached + change)[len(totals.fixed) :]), totals.T.T @ change
-        pull = miss - self.softness * weight * self.mu
-        move = cho_solve((L, True), pull, check_finite=False)
-        mu = self.mu + move
-        reward = mu @ (self.gradient + miss) + cost - self.softness * weight * (mu @ mu) / 2
-        return _Step(mu, s, float(reward), float(move @ pull))
 
 
 @np.errstate(all="ignore")
@@ -145,6 +87,10 @@ def _ascend(form: Form, G: Convex, F: Convex, softness: float) -> tuple[_Point, 
 
     least_cost = 0.0 if totals.rest is None else totals.rest.least_cost
     point = evaluate(np.zeros(form.X.shape[1]), NONE, least_cost)
+    if not G.has_zero_inside:
+        if (start := inside_the_domain(form, G, F)) is None:
+            return point, "no start"
+        point = evaluate(*start)
     damping, previous = _FIRST_DAMPING, np.inf
     for _ in range(_MOST_STEPS):
         model = QuadraticModel.at(form, point.mu, point.omega, point.curvature, softness)
@@ -160,7 +106,7 @@ def _ascend(form: Form, G: Convex, F: Convex, softness: float) -> tuple[_Point, 
             if length < _SHORTEST or (step.decrement < noise and len(point.s)):
                 return point, "stalled"
         point = new
-        at_floor = previous / 4 < step.decrement < noise and damping == _LEAST_DAMPING
+        at_floor = previous / 4 < step.decrement < noise and damping == LEAST_DAMPING
         if length == 1 and (step.decrement < _SETTLED**2 * base.sum() or at_floor):
             return point, "converged"
         if not softness and separates(form, F, point.mu, point.s):
@@ -169,7 +115,7 @@ def _ascend(form: Form, G: Convex, F: Convex, softness: float) -> tuple[_Point, 
             break
         previous = step.decrement
         damping = damping / 10 if length == 1 else min(damping * 10, _MOST_DAMPING)
-        damping = max(damping if step.decrement > noise else 0.0, _LEAST_DAMPING)
+        damping = max(damping if step.decrement > noise else 0.0, LEAST_DAMPING)
     return point, "stalled"
 
 

@@ -92,6 +92,8 @@ class Profile(Criterion):
         found = ascend(local.XT, G, start, scale=local.scale, counts=counts, ceiling=ceiling)
         if found.outcome == CONVERGED:
             return found
+        if not G.is_smooth and found.outcome != ABOVE_CEILING:
+            return self._by_method(local)
         if len(start) and found.outcome not in (SEPARATED, ABOVE_CEILING):
             return Profile.inner(self, local, NONE, ceiling)
         if found.outcome == SINGULAR:

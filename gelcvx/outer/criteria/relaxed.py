@@ -19,7 +19,8 @@ from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.methods.ladder import NEWTON, Method
 from gelcvx.inner.methods.preconditioning import Preconditioned, in_basis, rescaled
-from gelcvx.inner.methods.proximal import QuadraticModel, solve_by_proximal_newton
+from gelcvx.inner.methods.proximal import solve_by_proximal_newton
+from gelcvx.inner.methods.quadratic_model import QuadraticModel
 from gelcvx.inner.statement import Form, Statement
 from gelcvx.numerics.rank import TINY
 from gelcvx.outer.criteria.base import CONIC_NOISE, LARGEST, SOFTNESS, Criterion, Point

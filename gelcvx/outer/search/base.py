@@ -49,8 +49,8 @@ class Search(ABC):
     #: Whether a rescue goes on from where a softened criterion had no minimum.
     rescues_after_running_away: ClassVar[bool] = True
 
-    def __init__(self, criterion: Criterion, space: Space) -> None:
-        self.criterion, self.scout, self.space = criterion, criterion.scout, space
+    def __init__(self, criterion: Criterion, space: Space, scout: Criterion | None = None) -> None:
+        self.criterion, self.scout, self.space = criterion, scout or criterion.scout, space
         self.minima: list[Descent] = []
         self.nearest: tuple[float, Array] | None = None
         self.first: Descent | None = None
@@ -152,7 +152,7 @@ class Search(ABC):
 
     def _rescue(self, x: Array) -> Array | None:
         """Reach a feasible point by descending softened criteria, which are finite everywhere."""
-        scout, value = self.scout, None
+        scout, value = self.criterion.scout, None
 
         def is_feasible(point: Point) -> bool:
             # On the boundary Newton's method is slow to fail; a ceiling stops it early.

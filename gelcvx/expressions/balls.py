@@ -5,17 +5,19 @@ That holds where the formula is defined; callers check the domain.
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from flint import arb, ctx, fmpq
 
-from gelcvx.checker.precision import precision
-from gelcvx.divergences.symbolic import Inverse, Node, Number, X, root, walk
-from gelcvx.divergences.tape import Tape
+from gelcvx.checker.precision import precision as precision
+from gelcvx.expressions.compiler import Tape
+from gelcvx.expressions.constants import ROUNDING, is_simple
+from gelcvx.expressions.graph import Inverse, Node, Number, X, lift, rebuilt, root, walk
 
-__all__ = ["ball", "evaluate", "evaluate_all", "precision"]
-
+#: The precision at which formulas are analysed.
+BITS = 512
+Constant = Callable[[Number], arb]
 _NAN = arb("nan")
 
 
@@ -25,32 +27,67 @@ def ball(value: Number | int) -> arb:
     return arb(value)
 
 
-def evaluate(formula: Node, xs: list[arb]) -> list[arb]:
+def blurred(value: Number) -> arb:
+    """A ball that holds the number which a constant stands for, if it is a rounded one."""
+    if isinstance(value, float) or is_simple(Fraction(value)):
+        return ball(value)
+    return ball(value) * arb(1, ROUNDING)
+
+
+def rational(x: arb) -> Fraction:
+    """The midpoint of a finite ball."""
+    mantissa, exponent = x.mid().man_exp()
+    return int(mantissa) * Fraction(2) ** int(exponent)
+
+
+def at(formula: Node, x: Number) -> arb:
+    """The formula at one exact point. Its rational parts are worked out with no rounding."""
+    exact, values = {X: lift(x)}, {X: ball(x)}
+    for node in walk(formula):
+        if node.op == "select" and node.args[0] in exact:
+            chosen = node.args[1 if exact[node.args[0]].data[0] > 0 else 2]
+            values[node] = values[chosen]
+            if chosen in exact:
+                exact[node] = exact[chosen]
+        elif node is not X:
+            is_rational = all(arg in exact for arg in node.args)
+            folded = rebuilt(node, [exact[arg] for arg in node.args]) if is_rational else node
+            if folded.op == "const":
+                exact[node], values[node] = folded, ball(folded.data[0])
+            else:
+                (values[node],) = apply(node, [[values[arg]] for arg in node.args])
+    return values[formula]
+
+
+def evaluate(formula: Node, xs: list[arb], constant: Constant = ball) -> list[arb]:
     """The formula at each ball in `xs`, at the current precision."""
-    return evaluate_all([formula], xs)[0]
+    return evaluate_all([formula], xs, constant)[0]
 
 
-def evaluate_all(formulas: Sequence[Node], xs: list[arb]) -> list[list[arb]]:
-    """Several formulas, with shared work done once."""
+def evaluate_all(
+    formulas: Sequence[Node], xs: list[arb], constant: Constant = ball
+) -> list[list[arb]]:
+    """Several formulas, with shared work done once. `constant` turns their numbers into balls."""
     values = {X: xs}
     for node in walk(*formulas):
         if node.op == "const":
-            values[node] = [ball(node.data[0])] * len(xs)
+            values[node] = [constant(node.data[0])] * len(xs)
         elif node is not X:
-            values[node] = _apply(node, [values[arg] for arg in node.args])
+            values[node] = apply(node, [values[arg] for arg in node.args], constant)
     return [values[formula] for formula in formulas]
 
 
-def _apply(node: Node, args: list[list[arb]]) -> list[arb]:
+def apply(node: Node, args: list[list[arb]], constant: Constant = ball) -> list[arb]:
+    """One operation, on the values of its arguments."""
     match node.op:
         case "affine":
-            a, b = map(ball, node.data)
+            a, b = map(constant, node.data)
             scaled = args[0] if a == 1 else [a * u for u in args[0]]
             return scaled if b.is_zero() else [u + b for u in scaled]
         case "add" | "mul":
             return list(map(getattr(operator, node.op), *args))
         case "pow":
-            return _power(args[0], node.data[0])
+            return _power(args[0], constant(node.data[0]))
         case "log":
             return list(map(arb.log1p if node.data[0] else arb.log, args[0]))
         case "exp":
@@ -66,11 +103,10 @@ def _apply(node: Node, args: list[list[arb]]) -> list[arb]:
     return _roots(node.data[0], args[0])
 
 
-def _power(us: list[arb], p: Fraction) -> list[arb]:
-    if p == 2:
+def _power(us: list[arb], exponent: arb) -> list[arb]:
+    if exponent == 2:
         return [u * u for u in us]
-    exponent = ball(p)
-    if p < 0:
+    if exponent < 0:
         return [u**exponent for u in us]
     # FLINT gives NaN for the power of a ball that holds 0; the size of the result is still known.
     return [

@@ -1,19 +1,24 @@
 """Formulas in one real variable, with exact constants and symbolic derivatives.
 
-Every divergence, built in or not, is held as such formulas. `tape` runs them in floats and
+Every divergence, built in or not, is held as such formulas. `compiler` runs them in floats and
 `balls` in ball arithmetic, so neither knows one divergence from another.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 Number = Fraction | float  # a float only when infinite
+Interval = tuple[Number, Number]
+#: A higher power of a rational would take too many digits to write out.
+_LARGEST_FOLDED_POWER = 64
 
 
 def exact(value: Number | int) -> Number:
@@ -48,6 +53,16 @@ class Node:
     def __reduce__(self) -> tuple[Any, ...]:
         return _node, (self.op, self.args, self.data)
 
+    @cached_property
+    def is_constant(self) -> bool:
+        return self.op != "var" and all(arg.is_constant for arg in self.args)
+
+    @cached_property
+    def key(self) -> int:
+        """A number by which to sort nodes, the same in every process."""
+        data = [hash(item) for item in self.data]
+        return zlib.crc32(repr((self.op, data, [arg.key for arg in self.args])).encode())
+
     def __add__(self, other: Operand) -> Node:
         return _add(self, lift(other))
 
@@ -75,8 +90,12 @@ class Node:
         p = Fraction(exponent)
         if p in (0, 1):
             return self if p else lift(1)
-        if self.op == "const" and p.denominator == 1 and (self.data[0] or p > 0):
-            return lift(self.data[0] ** p)
+        if self.op == "const":
+            (c,) = self.data
+            if c == 1 or (c == 0 and p > 0):
+                return self
+            if c and p.denominator == 1 and abs(p) <= _LARGEST_FOLDED_POWER:
+                return lift(c**p)
         return _node("pow", (self,), (p,))
 
 
@@ -111,7 +130,7 @@ def lift(value: Operand) -> Node:
 
 
 def _affine(u: Node, a: Number, b: Number) -> Node:
-    if a == 0:
+    if a == 0 or isinstance(b, float):  # b is then infinite
         return lift(b)
     if u.op == "const":
         return lift(a * u.data[0] + b)
@@ -144,22 +163,39 @@ def _multiply(u: Node, w: Node) -> Node:
     return _node("mul", (u, w))
 
 
+def summands(u: Node) -> Iterator[tuple[Number, Node]]:
+    """The c and w of u = Σ c·w. A constant term has w = 1."""
+    if u.op == "const":
+        yield u.data[0], lift(1)
+    elif u.op == "add":
+        for arg in u.args:
+            yield from summands(arg)
+    elif u.op == "affine":
+        yield from ((u.data[0] * c, w) for c, w in summands(u.args[0]))
+        if u.data[1]:
+            yield u.data[1], lift(1)
+    else:
+        yield Fraction(1), u
+
+
 def log(u: Node) -> Node:
+    if u is lift(1):
+        return lift(0)
     inner, a, b = split(u)
     # log(1 + small) keeps its digits only if the 1 is added inside the logarithm.
     return _node("log", (inner * a,), (1,)) if b == 1 else _node("log", (u,), (0,))
 
 
 def exp(u: Node) -> Node:
-    return _node("exp", (u,), (0,))
+    return lift(1) if u is lift(0) else _node("exp", (u,), (0,))
 
 
 def expm1(u: Node) -> Node:
-    return _node("exp", (u,), (1,))
+    return u if u is lift(0) else _node("exp", (u,), (1,))
 
 
 def xlogx(u: Node) -> Node:
-    return _node("xlogx", (u,))
+    return lift(0) if u in (lift(0), lift(1)) else _node("xlogx", (u,))
 
 
 def select(condition: Node, positive: Operand, otherwise: Operand) -> Node:
@@ -188,12 +224,41 @@ def walk(*nodes: Node) -> Iterator[Node]:
         yield from visit(node)
 
 
-def substitute(formula: Node, inner: Node) -> Node:
+def size(formula: Node) -> int:
+    """The number of operations that it takes for each x."""
+    return sum(not node.is_constant for node in walk(formula))
+
+
+def rebuilt(node: Node, args: Sequence[Node]) -> Node:
+    """The same operation on other arguments, simplified as far as their constants allow."""
+    match node.op:
+        case "var" | "const":
+            return node
+        case "affine":
+            return _affine(args[0], *node.data)
+        case "add":
+            return args[0] + args[1]
+        case "mul":
+            return args[0] * args[1]
+        case "pow":
+            return args[0] ** node.data[0]
+        case "log":
+            return log(args[0] + node.data[0])
+        case "exp":
+            return expm1(args[0]) if node.data[0] else exp(args[0])
+        case "xlogx":
+            return xlogx(args[0])
+        case "select":
+            return select(*args)
+    return root(args[0], node.data[0])
+
+
+def substitute(formula: Node, inner: Operand) -> Node:
     """The formula with `inner` in place of x."""
-    new = {X: inner}
+    new = {X: lift(inner)}
     for node in walk(formula):
         if node is not X:
-            new[node] = _node(node.op, tuple(new[arg] for arg in node.args), node.data)
+            new[node] = rebuilt(node, [new[arg] for arg in node.args])
     return new[formula]
 
 

@@ -1,0 +1,1 @@
+"""Formulas in one variable: how they are read, differentiated, run, analysed and written."""
