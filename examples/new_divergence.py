@@ -1,8 +1,8 @@
-"""From one line of CVXPY to a verified fit: python examples/new_divergence.py"""
+"""From one line of NumPy to a verified fit: python examples/new_divergence.py"""
 
 import sys
 
-import cvxpy as cp
+import numpy as np
 
 import gelcvx as gc
 
@@ -11,7 +11,7 @@ FORMULA = "lwage ~ 1 + exper + expersq + [educ ~ motheduc + fatheduc + huseduc]"
 
 def main() -> int:
     # The logarithm keeps weights positive, as EL's does; the square penalises large ones.
-    draft = gc.Divergence("barrier", F=lambda w: cp.square(w) / 2 - cp.log(w))
+    draft = gc.Divergence("barrier", F=lambda w: w**2 / 2 - np.log(w))
     print(draft.hypotheses, end="\n\n")
 
     # Its scale is wrong for a χ² statistic, so a fit would refuse it as it stands.
