@@ -67,3 +67,24 @@ def resealed(kind, claim, U):
     """The verdict on a claim with a fresh hash and digest, so that only mathematics refuses it."""
     U = np.asarray(U, dtype=float).reshape(len(U), -1)
     return SavedCertificate.of(kind, claim, U, [f"U{j}" for j in range(U.shape[1])]).verify(U)
+
+
+def hull_case(seed, n, m, position):
+    """Rows with real, whole-number and dummy columns, and the origin at that position.
+
+    On the "boundary" a category has the target 0. If "slanted", no column alone shows the face.
+    """
+    rng, third = np.random.default_rng(seed), m // 3
+    whole = rng.poisson(6, (n, third)) - 6.0
+    dummies = (rng.random((n, third)) < (shares := rng.uniform(0.02, 0.5, third))) - shares
+    U = np.c_[rng.standard_t(6, (n, m - 2 * third)) + 1.5 / np.sqrt(n), whole, dummies]
+    if position == "outside":
+        direction = rng.normal(size=m)
+        U -= 1.01 * np.max(U @ direction) * direction / (direction @ direction)
+    elif position == "boundary":
+        U[:, -1] = rng.random(n) < 0.05
+    elif position == "boundary (slanted)":
+        U[:, -1] = (
+            2 * whole[:, 0] - 3 * whole[:, -1] + (rng.random(n) < 0.3) * rng.integers(1, 4, n)
+        )
+    return U

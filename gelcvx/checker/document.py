@@ -12,20 +12,25 @@ import numpy as np
 from flint import fmpq
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import Array, as_matrix, column_names, named_matrix, require_finite
+from gelcvx.arrays import column_names, require_finite
 from gelcvx.checker.enclosure import check_enclosure_claim, describe_enclosure_claim
 from gelcvx.checker.hull import check_hull_claim, describe_hull_claim
+from gelcvx.checker.matrices import Matrix, as_data, dense, is_sparse
 from gelcvx.checker.reading import Claim, Refusal, require
 from gelcvx.checker.region import check_region_claim, describe_region_claim
+from gelcvx.checker.spread import check_spread_claim, describe_spread_claim
 from gelcvx.display import Report
 from gelcvx.files import PathLike, atomic_write
 
 FORMAT = "gelcvx certificate"
-#: Version 2 adds the "problem" of a claim. A claim without one is still written as version 1.
+#: Version 2 adds the "problem" of a claim, and hull witnesses that list only a few rows.
 VERSIONS = (1, 2)
-_KINDS: dict[str, tuple[Callable[[Claim, Array], bool], Callable[..., list[str]]]] = {
+#: A matrix is hashed so many cells at a time, so that a sparse one is never dense as a whole.
+_HASHED_AT_ONCE = 1 << 20
+_KINDS: dict[str, tuple[Callable[[Claim, Matrix], bool], Callable[..., list[str]]]] = {
     "hull": (check_hull_claim, describe_hull_claim),
     "enclosure": (check_enclosure_claim, describe_enclosure_claim),
+    "spread": (check_spread_claim, describe_spread_claim),
     "region": (check_region_claim, describe_region_claim),
 }
 _MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
@@ -45,10 +50,12 @@ class Verdict(Report):
         return f"{'Valid' if self.valid else 'REFUSED'}: {self.reason}"
 
 
-def data_hash(U: Array) -> str:
+def data_hash(U: Matrix) -> str:
     """SHA-256 of the text "n,m;" and then the rows as little-endian doubles, with −0 as 0."""
-    values = np.ascontiguousarray(U + 0.0, dtype="<f8")
-    return hashlib.sha256(b"%d,%d;" % U.shape + values.tobytes()).hexdigest()
+    hashed, step = hashlib.sha256(b"%d,%d;" % U.shape), _HASHED_AT_ONCE // U.shape[1] + 1
+    for start in range(0, U.shape[0], step):
+        hashed.update(np.ascontiguousarray(dense(U[start : start + step]) + 0.0, dtype="<f8").data)
+    return hashed.hexdigest()
 
 
 def digest(content: Claim) -> str:
@@ -66,9 +73,9 @@ class SavedCertificate(Report):
 
     @classmethod
     def of(
-        cls, kind: str, claim: Claim, U: Array, names: Sequence[str], notes: Claim | None = None
+        cls, kind: str, claim: Claim, U: Matrix, names: Sequence[str], notes: Claim | None = None
     ) -> "SavedCertificate":
-        version = 2 if "problem" in claim else 1
+        version = 2 if {"problem", "rows", "hull", "width"} & set(claim) else 1
         content = {"format": FORMAT, "version": version, "kind": kind, "columns": list(names)}
         content |= {"data_sha256": data_hash(U), "notes": notes or {}, "claim": claim}
         return cls(content | {"digest": digest(content)})
@@ -96,7 +103,7 @@ class SavedCertificate(Report):
 
     def verify(self, U: ArrayLike, names: Sequence[str] | None = None) -> Verdict:
         """Recheck the claim against the data. See `verify_file`."""
-        matrix = as_matrix(U.toarray() if hasattr(U, "toarray") else U, "U")
+        matrix = as_data(U)
         labels = column_names(U, matrix.shape[1], "U") if names is None else tuple(map(str, names))
         if isinstance(names, str) or len(labels) != matrix.shape[1]:
             raise ValueError(f"names must list the {matrix.shape[1]} columns of U, not {names!r}")
@@ -105,7 +112,7 @@ class SavedCertificate(Report):
                 return Verdict(False, f"the data need exactly one column named {missing[0]!r}")
             matrix = matrix[:, [labels.index(name) for name in self.columns]]
             labels = self.columns
-        require_finite(matrix, "U", labels)
+        _require_finite(matrix, labels)
         try:
             return Verdict(True, self._check(matrix))
         except Refusal as refusal:
@@ -113,7 +120,7 @@ class SavedCertificate(Report):
         except _MALFORMED as error:
             return Verdict(False, f"the claim is malformed ({type(error).__name__}: {error})")
 
-    def _check(self, U: Array) -> str:
+    def _check(self, U: Matrix) -> str:
         require(self.content["digest"] == digest(self.content), "the file was altered after saving")
         same = self.content["data_sha256"] == data_hash(U) and len(self.columns) == U.shape[1]
         require(same, "these are not the data of the certificate: the hash differs")
@@ -122,7 +129,7 @@ class SavedCertificate(Report):
         names = [name if name.isprintable() else repr(name) for name in self.columns]
         lines = describe(self.claim, names, check(self.claim, U))
         return "\n  ".join(
-            [f"{self.kind} certificate, {len(U)} rows of {', '.join(names)}", *lines]
+            [f"{self.kind} certificate, {U.shape[0]} rows of {', '.join(names)}", *lines]
         )
 
     def save(self, path: PathLike) -> None:
@@ -133,12 +140,19 @@ class SavedCertificate(Report):
         return f"Saved {self.kind} certificate for {', '.join(self.columns)} (not yet verified)"
 
 
+def _require_finite(U: Matrix, names: Sequence[str] = ()) -> None:
+    if not is_sparse(U):
+        require_finite(U, "U", names)
+    elif not np.isfinite(U.data).all():
+        raise ValueError("U has an entry that is not finite")
+
+
 def _unnamed(names: Sequence[str]) -> bool:
     return all(name == f"U{j}" for j, name in enumerate(names))
 
 
 def save_claim(
-    path: PathLike, kind: str, claim: Claim, U: Array, names: Sequence[str], notes: Claim
+    path: PathLike, kind: str, claim: Claim, U: Matrix, names: Sequence[str], notes: Claim
 ) -> None:
     """Write a certificate file, but only one that the checker accepts."""
     saved = SavedCertificate.of(kind, claim, U, names, notes)
@@ -149,8 +163,9 @@ def save_claim(
 
 def accepts(kind: str, claim: Claim, U: ArrayLike) -> bool:
     """Whether the witness in a claim proves it for U, whichever data it was found on."""
+    _require_finite(matrix := as_data(U))
     try:
-        _KINDS[kind][0](claim, named_matrix(U)[0])
+        _KINDS[kind][0](claim, matrix)
     except Refusal:
         return False
     return True

@@ -31,7 +31,7 @@ def check_enclosure_claim(claim: Claim, U: Array) -> bool:
     problem = ClaimedProblem(claim, U)
     if claim["lower"] == "inf":
         return _check_infinite(claim, problem, U)
-    omega = numbers(claim["raw_weights"], len(U), "weights")
+    omega = numbers(claim["raw_weights"], U.shape[0], "weights")
     cost, complete = problem.require_met(omega)
     points, at_the_bounds = _tangent_points(claim, problem)
     require(2 <= claim["precision"] <= MAX_PRECISION, f"the precision must be 2 to {MAX_PRECISION}")
@@ -57,7 +57,7 @@ def _tangent_points(claim: Claim, problem: ClaimedProblem) -> tuple[list[fmpq], 
     points, total = numbers(claim["tangent_points"], len(problem.v), "tangent points"), fmpq(0)
     for i, (v, a) in enumerate(zip(problem.v, points, strict=True)):
         if v != a:
-            bound = problem.upper[i] if v > a else problem.lower[i]
+            bound = problem.bound(int(v > a), i)
             require(bound is not None, f"row {i} has no bound on that side")
             total += problem.base[i] * (v - a) * bound
     return points, total

@@ -8,6 +8,7 @@ column out. Every column is first divided by its largest magnitude.
 import numpy as np
 
 from gelcvx.arrays import Array, product_rounding
+from gelcvx.checker.matrices import dense
 
 #: The share of a row's size by which a redundant column may miss: about 4,000 roundings.
 REDUNDANCY = 2.0**-40
@@ -50,10 +51,18 @@ def without_noise(coefficients: Array) -> list[Array]:
 def is_combination(column: Array, others: Array, coefficients: Array) -> bool:
     """Whether `others` give `column` in every row. `coefficients` need only be near the truth."""
     for cleaned in without_noise(coefficients):
-        for trial in (cleaned, _refitted(column, others, cleaned)):
-            if np.all(misses(column, others, trial) <= allowance(column, others, trial)):
-                return True
+        used = np.flatnonzero(cleaned)
+        terms, trial = others[:, used], cleaned[used]
+        if _gives(column, terms, trial):
+            return True
+        if _gives(column, terms, _refitted(column, dense(terms), trial)):
+            return True
     return False
+
+
+def _gives(column: Array, others: Array, coefficients: Array) -> bool:
+    allowed = allowance(column, others, coefficients)
+    return bool(np.all(misses(column, others, coefficients) <= allowed))
 
 
 def _refitted(column: Array, others: Array, coefficients: Array) -> Array:

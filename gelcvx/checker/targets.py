@@ -6,17 +6,13 @@ from typing import Any
 
 from flint import arb, fmpq
 
-from gelcvx.checker.reading import End, ends, numbers, require
+from gelcvx.checker.reading import End, dot, ends, inside, numbers, require
 
 Vector = Sequence[fmpq]
 
 
 def _sign(x: fmpq) -> int:
     return (x > 0) - (x < 0)
-
-
-def _dot(a: Vector, b: Vector) -> fmpq:
-    return sum((x * y for x, y in zip(a, b, strict=True)), fmpq(0))
 
 
 def _squared_distance(a: Vector, b: Vector) -> fmpq:
@@ -39,6 +35,10 @@ class ClaimedTarget(ABC):
     def reward(self, lam: Vector) -> arb:
         """The least λ's + h(s); NaN if there is none."""
 
+    @abstractmethod
+    def free_totals(self, s: Vector) -> list[bool]:
+        """For each total of an allowed s, whether it can move a little, as all the others may."""
+
     def cost(self, s: Vector) -> fmpq:
         """h at an allowed s."""
         return fmpq(0)
@@ -58,6 +58,9 @@ class ClaimedBox(ClaimedTarget):
     def allows(self, s: Vector) -> bool:
         pairs = zip(s, self.sides, strict=True)
         return all((a is None or a <= x) and (b is None or x <= b) for x, (a, b) in pairs)
+
+    def free_totals(self, s: Vector) -> list[bool]:
+        return [inside(x, *side) for x, side in zip(s, self.sides, strict=True)]
 
     def _support(self, lam: Vector) -> End:
         terms = [(x, a if x > 0 else b) for x, (a, b) in zip(lam, self.sides, strict=True) if x]
@@ -88,11 +91,14 @@ class ClaimedRidge(ClaimedTarget):
     def allows(self, s: Vector) -> bool:
         return True
 
+    def free_totals(self, s: Vector) -> list[bool]:
+        return [True] * len(s)
+
     def compare_support(self, lam: Vector, x: fmpq) -> int:
         return -1 if any(lam) else _sign(-x)
 
     def reward(self, lam: Vector) -> arb:
-        return arb(_dot(lam, self.centre) - _dot(lam, lam) / (2 * self.strength))
+        return arb(dot(lam, self.centre) - dot(lam, lam) / (2 * self.strength))
 
     def cost(self, s: Vector) -> fmpq:
         return self.strength * _squared_distance(s, self.centre) / 2
@@ -111,13 +117,16 @@ class ClaimedBall(ClaimedTarget):
     def allows(self, s: Vector) -> bool:
         return _squared_distance(s, self.centre) <= self.radius**2
 
+    def free_totals(self, s: Vector) -> list[bool]:
+        return [_squared_distance(s, self.centre) < self.radius**2] * len(s)
+
     def compare_support(self, lam: Vector, x: fmpq) -> int:
         """The least λ's is λ'c − r·‖λ‖, so the squares are compared."""
-        lead = _dot(lam, self.centre) - x
-        return -1 if lead < 0 else _sign(lead**2 - self.radius**2 * _dot(lam, lam))
+        lead = dot(lam, self.centre) - x
+        return -1 if lead < 0 else _sign(lead**2 - self.radius**2 * dot(lam, lam))
 
     def reward(self, lam: Vector) -> arb:
-        return arb(_dot(lam, self.centre)) - arb(self.radius) * arb(_dot(lam, lam)).sqrt()
+        return arb(dot(lam, self.centre)) - arb(self.radius) * arb(dot(lam, lam)).sqrt()
 
     def describe(self, names: Sequence[str]) -> str:
         return f"|s − ({', '.join(map(str, self.centre))})| ≤ {self.radius}"

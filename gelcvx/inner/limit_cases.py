@@ -5,17 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from gelcvx.arrays import Array
+from gelcvx.checker import exact
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, can_certify, certify
 from gelcvx.inner.feasibility.runaway import free_direction
+from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods.candidate import Candidate, scale_of
 from gelcvx.inner.methods.conic import ACCURACY
 from gelcvx.inner.methods.ladder import Method
 from gelcvx.inner.methods.preconditioning import rescaled
 from gelcvx.inner.methods.start import inside_the_domain
 from gelcvx.inner.solution import Status
-from gelcvx.inner.statement import Statement
+from gelcvx.inner.statement import Form, Statement
+from gelcvx.inner.totals import Totals
 
 
 def if_unbounded(
@@ -51,12 +54,12 @@ def off_the_interior(
     if certificate.position is Position.OUTSIDE:
         limit = with_no_weights(statement, F)
     else:
-        omega, costs = _pinned(certificate, F, form.X.shape[0])
+        omega, costs = _pinned(certificate, F)
         limit = _infinite(statement)
         if not np.isfinite(value := float(form.rows.base @ costs)):
             return limit
-        if face := list(certificate.face):
-            on_face = method.best(form.on_rows(face, omega), divergence)
+        if len(face := np.flatnonzero(~certificate.witness.off_the_face)):
+            on_face = _on_the_face(form.on_rows(face, omega), certificate, divergence, method)
             omega[face] = on_face.omega
             limit = replace(on_face, value=value + on_face.value, omega=omega)
         else:
@@ -67,6 +70,30 @@ def off_the_interior(
     return _with_multipliers(statement, certificate, limit, G, F)
 
 
+def _on_the_face(
+    form: Form, certificate: HullCertificate, divergence: Divergence, method: Method
+) -> Candidate:
+    """On a face some columns are combinations of others, and the witness shows which."""
+    X, witness, m = form.X, certificate.witness, form.X.shape[1]
+    if not (form.has_only_equalities and isinstance(X, Dense)):
+        return method.best(form, divergence)
+    listed = [i for i in witness.listed if not witness.off_the_face[i]]
+    sample = certificate.statement.with_lead.values[listed][:, certificate.statement.columns]
+    if sample.shape[1] < m:  # the certificate had no need of Σ ω = n
+        sample = np.hstack([np.ones((len(sample), 1)), sample])
+    # A relation among the listed rows need not hold in all, so each is confirmed.
+    relations = exact.null_space(sample).items()
+    implied = [j for j, relation in relations if not exact.signs(X.values, relation).any()]
+    kept = [j for j in range(m) if j not in implied]
+    goal = form.totals.goal(form.totals.fixed)
+    found = method.best(
+        Form(X.columns(kept), form.rows, Totals.of(goal[kept], None, len(kept))), divergence
+    )
+    lam = np.zeros(m)
+    lam[kept] = found.lam
+    return replace(found, lam=lam, totals=form.totals.fixed)
+
+
 @np.errstate(all="ignore")
 def _with_multipliers(
     statement: Statement, certificate: HullCertificate, limit: Candidate, G: Convex, F: Convex
@@ -75,8 +102,7 @@ def _with_multipliers(
 
     It is the face's λ, plus so much of the certificate's that every pinned row passes that slope.
     """
-    form, pinned = statement.form, np.ones(len(limit.omega), dtype=bool)
-    pinned[list(certificate.face)] = False
+    form, pinned = statement.form, certificate.witness.off_the_face
     slopes = np.where(limit.omega[pinned] == float(F.domain[0]), *F.slope_range)
     if np.isinf(slopes).any():
         return replace(limit, dual_attained=False)
@@ -105,12 +131,11 @@ def _infinite(statement: Statement) -> Candidate:
     return replace(nothing, value=np.inf, accurate=True, dual_attained=False)
 
 
-def _pinned(certificate: HullCertificate, F: Convex, n: int) -> tuple[Array, Array]:
+def _pinned(certificate: HullCertificate, F: Convex) -> tuple[Array, Array]:
     """The weights off the face and their costs, with 0 for the rows on it."""
-    high = np.zeros(n, dtype=bool)
-    if certificate.raw_weights and certificate.weight_domain[1] < np.inf:
-        high = np.array([w == F.domain[1] for w in certificate.raw_weights])
-    omega = np.where(high, float(F.domain[1]), float(F.domain[0]))
-    costs = np.where(high, F.end_values[1], F.end_values[0])
-    omega[list(certificate.face)] = costs[list(certificate.face)] = 0.0
+    witness = certificate.witness
+    places = np.where(witness.off_the_face, witness.signs + 1, 1)
+    omega, costs = (
+        np.array([float(low), 0.0, float(high)])[places] for low, high in (F.domain, F.end_values)
+    )
     return omega, costs

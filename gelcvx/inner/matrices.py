@@ -12,13 +12,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gelcvx.arrays import Array, as_floats, named_matrix, require_finite
+from gelcvx.arrays import Array, Index, as_floats, named_matrix, require_finite
 from gelcvx.frames import as_frame
 from gelcvx.numerics.kernels import products, transposed
 from gelcvx.numerics.whitening import Redundant, find_basis, invertible_whitener, sparse_redundancy
 
-#: Exact arithmetic works on dense rows. It takes a sparse matrix of at most so many cells.
+#: An enclosure works on dense rows. It takes a sparse matrix of at most so many cells.
 MOST_EXACT_CELLS = 5_000_000
+#: The exact verdict on feasibility solves m × m systems in rationals, so its time grows with m³.
+MOST_CERTIFIED_COLUMNS = 1_500
 #: Every method holds a few m × m matrices, which past this many columns take gigabytes each.
 MOST_COLUMNS = 10_000
 
@@ -54,12 +56,12 @@ class Matrix(ABC):
         everything = list(kept) == list(range(self.shape[1]))
         return self if everything else type(self)(self.values[:, list(kept)])
 
-    def rows(self, kept: Sequence[int]) -> Self:
-        return type(self)(self.values[list(kept)])
+    def rows(self, kept: Sequence[int] | Index) -> Self:
+        return type(self)(self.values[kept])
 
     @property
-    def has_exact_form(self) -> bool:
-        """Whether `dense` will give the entries."""
+    def can_be_certified(self) -> bool:
+        """Whether the exact verdict on feasibility is quick enough to be the default."""
         return True
 
     @abstractmethod
@@ -133,13 +135,13 @@ class Sparse(Matrix):
         return Sparse(sparse.vstack([self.values, sparse.csr_array(row[None])], format="csr"))
 
     @property
-    def has_exact_form(self) -> bool:
-        return self.shape[0] * self.shape[1] <= MOST_EXACT_CELLS
+    def can_be_certified(self) -> bool:
+        return self.shape[1] <= MOST_CERTIFIED_COLUMNS
 
     def dense(self) -> Array:
-        if not self.has_exact_form:
+        if self.shape[0] * self.shape[1] > MOST_EXACT_CELLS:
             raise ValueError(
-                "exact arithmetic takes a sparse matrix of at most {:,} cells, but this one is "
+                "an enclosure takes a sparse matrix of at most {:,} cells, but this one is "
                 "{:,} × {:,}".format(MOST_EXACT_CELLS, *self.shape)
             )
         return self.values.toarray()

@@ -18,7 +18,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from gelcvx.arrays import NONE, Array, as_floats
+from gelcvx.arrays import NONE, Array, Index, as_floats
 from gelcvx.divergences.convex import Convex, Ends
 from gelcvx.divergences.parabolas import ExactForm
 from gelcvx.expressions.from_cvxpy import Stated
@@ -63,8 +63,7 @@ class Rows:
         """Whether the base weights are whole numbers, as of repeated rows."""
         return bool(np.all(self.base == np.floor(self.base)))
 
-    def subset(self, kept: Sequence[int]) -> Rows:
-        rows = list(kept)
+    def subset(self, rows: Sequence[int] | Index) -> Rows:
         if not self.bounded:
             return Rows(self.base[rows])
         return Rows(self.base[rows], self.lower[rows], self.upper[rows])

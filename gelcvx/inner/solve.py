@@ -11,10 +11,14 @@ from gelcvx.inner.feasibility.certificate import HullCertificate, Position, can_
 from gelcvx.inner.limit_cases import if_unbounded, off_the_interior, with_no_weights
 from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.methods.ladder import NEWTON, Method, first_accurate
-from gelcvx.inner.methods.newton import SEPARATED, ascend
+from gelcvx.inner.methods.newton import MOST_PASSES, SINGULAR, STATIONARY, ascend
 from gelcvx.inner.solution import Columns, Solution, Status
 from gelcvx.inner.statement import Statement
 from gelcvx.numerics.kernels import transposed
+
+#: On the boundary Newton's method never converges. With more cells than the first number, the exact
+#: verdict costs less than the second number of passes, so it is asked for after those.
+_LARGE, _FEW_PASSES = 100_000, 14
 
 
 def solve_directly(
@@ -34,9 +38,10 @@ def solve_directly(
     if normalize:
         XT, target = np.vstack([np.ones(len(U)), XT]), np.zeros(len(XT) + 1)
         target[0] = counts.sum() if len(counts) else len(U)
-    found = ascend(XT, divergence.dual_side, start, counts=counts, target=target)
+    passes = _FEW_PASSES if XT.size > _LARGE else MOST_PASSES
+    found = ascend(XT, divergence.dual_side, start, counts=counts, target=target, passes=passes)
     if not found.converged:
-        return found.lam if found.outcome == SEPARATED else NONE
+        return NONE if found.outcome in (SINGULAR, STATIONARY) else found.lam
     return Solution(
         status=Status.OPTIMAL,
         value=found.value,
@@ -54,7 +59,7 @@ def solve_directly(
 def solve_statement(
     statement: Statement, divergence: Divergence, method: Method, hint: Array = NONE
 ) -> Solution:
-    """Solve with every safeguard. `hint` is a λ that seems to show the problem infeasible."""
+    """Solve with every safeguard. `hint` is a λ at which Newton's method found no optimum."""
     return as_solution(statement, divergence, method, *judged(statement, divergence, method, hint))
 
 
@@ -67,7 +72,7 @@ def judged(
         return runaway
     candidates = method.candidates(form, divergence)
     if len(hint) and len(hint) == form.X.shape[1]:
-        candidate = replace(Candidate.nothing(form, "separated"), lam=hint)
+        candidate = replace(Candidate.nothing(form, "no optimum found"), lam=hint)
     else:
         candidate = next(candidates)
     if not candidate.interior:

@@ -18,12 +18,13 @@ from typing import Any
 import numpy as np
 from flint import fmpq
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, Index
+from gelcvx.checker.reading import packed
 from gelcvx.checker.targets import read_target
 from gelcvx.divergences.convex import Ends
 from gelcvx.inner.matrices import Dense, Matrix
 from gelcvx.inner.rows import Rows
-from gelcvx.inner.targets import Between, Target, texts
+from gelcvx.inner.targets import Between, Target
 from gelcvx.inner.totals import Totals
 from gelcvx.numerics.whitening import Redundant
 
@@ -52,9 +53,9 @@ class Form:
             else Form(self.X, self.rows.scaled(factor), self.totals.scaled(factor))
         )
 
-    def on_rows(self, kept: Sequence[int], others: Array) -> Form:
+    def on_rows(self, kept: Sequence[int] | Index, others: Array) -> Form:
         """The problem of some rows, when the others have the given weights."""
-        settled = self.X.adjoint(self.rows.base * others)
+        settled = self.X.adjoint(self.rows.base * others) if others.any() else 0.0
         totals = replace(self.totals, settled=self.totals.settled + settled)
         return Form(self.X.rows(kept), self.rows.subset(kept), totals)
 
@@ -142,7 +143,7 @@ class Statement:
         """Without the redundant columns, and with the fixed totals first."""
         values = np.concatenate([self._lead, self._split[0]])[self.columns]
         totals = Totals.of(values[~np.isnan(values)], self._split[1], len(values))
-        return Form(self._with_lead().columns(self.columns), self.rows, totals)
+        return Form(self.with_lead.columns(self.columns), self.rows, totals)
 
     def as_given(self) -> Form:
         """With every column, in the user's order."""
@@ -151,14 +152,16 @@ class Statement:
         fixed, target = (
             (np.r_[lead, values], None) if rest is None else (np.array(lead), self.target)
         )
-        X = self._with_lead()
+        X = self.with_lead
         return Form(X, self.rows, Totals.of(fixed, target, X.shape[1]))
 
     @property
     def _lead(self) -> list[float]:
         return [self.total_weight] if self.normalize else []
 
-    def _with_lead(self) -> Matrix:
+    @cached_property
+    def with_lead(self) -> Matrix:
+        """The user's columns, after a column of ones if `normalize`."""
         return self.matrix.with_constant() if self.normalize else self.matrix
 
     def on_all_columns(self, lam: Iterable[Fraction]) -> tuple[Fraction, ...]:
@@ -184,6 +187,6 @@ class Statement:
         }
         if self.is_homogeneous and self.rows.are_counts:
             return claim | {"frequency_weights": [int(c) for c in base] if base.max() > 1 else None}
-        bounds = [texts(self.rows.lower), texts(self.rows.upper)] if self.rows.bounded else None
-        problem = {"base_weights": texts(base), "bounds": bounds, "target": self.target.claim()}
+        bounds = [packed(self.rows.lower), packed(self.rows.upper)] if self.rows.bounded else None
+        problem = {"base_weights": packed(base), "bounds": bounds, "target": self.target.claim()}
         return claim | {"problem": problem}

@@ -9,6 +9,7 @@ import numpy as np
 from flint import arb, fmpq, fmpq_mat, fmpz_mat
 
 from gelcvx.arrays import Array
+from gelcvx.checker.exact import digits
 
 End: TypeAlias = fmpq | None  # an end of an interval; None is infinite
 
@@ -34,32 +35,13 @@ def to_matrix(array: Array) -> fmpq_mat:
 
 
 def exact_products(A: Array, B: Array) -> fmpq_mat:
-    """A'B. Each column is cut into whole numbers so short that BLAS multiplies them exactly."""
-    bits = (53 - len(A).bit_length()) // 2
-    left = _digits(A, bits)
-    right = left if B is A else _digits(B, bits)
-    if left is None or right is None:
-        return to_matrix(A).transpose() * to_matrix(B)
-    return left[1].transpose() * to_matrix(left[0] @ right[0].T) * right[1]
-
-
-def _digits(A: Array, bits: int) -> tuple[Array, fmpq_mat] | None:
-    """Whole numbers N under 2^bits and powers of two P with A = N'P; None if they are too many."""
-    rest, m = np.array(A.T, order="C"), A.shape[1]
-    exponents = np.frexp(rest)[1]
-    top = exponents.max(axis=1, initial=0)
-    if not A.size or np.any(top - exponents.min(axis=1) > 128):
-        return None
-    rest *= np.ldexp(1.0, -top)[:, None]
-    digits: list[Array] = []
-    while not digits or rest.any():
-        rest *= 2.0**bits
-        digits.append(np.trunc(rest))
-        rest -= digits[-1]
-    powers = fmpq_mat(len(digits) * m, m)
-    for k, j in np.ndindex(len(digits), m):
-        powers[k * m + j, j] = fmpq(2) ** (int(top[j]) - bits * (k + 1))
-    return np.vstack(digits), powers
+    """A'B. Each matrix is cut into whole numbers so short that BLAS multiplies them exactly."""
+    bits, product = (53 - len(A).bit_length()) // 2, fmpq_mat(A.shape[1], B.shape[1])
+    right = list(digits(B, bits))
+    for level, digit in right if B is A else digits(A, bits):
+        for other_level, other in right:
+            product += to_matrix(digit.T @ other) * fmpq(2) ** (bits * (level + other_level))
+    return product
 
 
 def to_column(values: Sequence[fmpq]) -> fmpq_mat:

@@ -246,8 +246,8 @@ def _why_infinite(
         return None
     if certificate.position is Position.OUTSIDE and not statement.admits_zero(pair.F.domain):
         return "no weights in the domain of F meet the constraints"
-    pinned = set(certificate.raw_weights or [0])
-    for end, cost in zip(pair.F.domain, pair.F.end_values, strict=True):
-        if end in pinned and cost == math.inf:
+    pinned = certificate.witness.signs[certificate.witness.off_the_face]
+    for side, end, cost in zip((-1, 1), pair.F.domain, pair.F.end_values, strict=True):
+        if side in pinned and cost == math.inf:
             return f"some weights must be {float(end):g}, where F is infinite"
     return None

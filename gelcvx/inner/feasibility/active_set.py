@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from flint import fmpq, fmpq_mat
 
 from gelcvx.arrays import Array
 from gelcvx.numerics.rank import column_sizes, leading_columns
-from gelcvx.numerics.rationals import End, independent_columns, to_matrix, to_rational
+from gelcvx.numerics.rationals import End, independent_columns, to_column, to_matrix, to_rational
 from gelcvx.numerics.solvers import run_solver
 
 #: An interior-point solver leaves a weight this far from an end that it should be at.
@@ -88,8 +89,8 @@ def nearest(
     while True:
         while free:
             B = fmpq_mat([[A[i, j] for j in range(m)] for i in free])
-            if len(free) == m:
-                d = B.transpose().solve(residual)
+            if (exactly := combination_of_rows(B, residual)) is not None:
+                d = to_column(exactly)
             else:
                 d = (B * metric * B.transpose()).solve(B * metric * residual)
             length = ranges.longest_step(free, w, d.entries())
@@ -112,6 +113,23 @@ def nearest(
             if gain < (lam.transpose() * residual)[0, 0]:
                 return w, lam
         free.append(max(movable, key=lambda i: abs(v[i]) / to_rational(sizes[i])))
+
+
+def combination_of_rows(B: fmpq_mat, target: fmpq_mat) -> list[fmpq] | None:
+    """Some d with B'd = target, if there is one."""
+    count, m = B.nrows(), B.ncols()
+    if count == m:
+        with suppress(ZeroDivisionError):  # raised for a singular matrix
+            return list(B.transpose().solve(target).entries())
+    echelon, rank = fmpq_mat(count + 1, m, B.entries() + target.entries()).transpose().rref()
+    d, column = [fmpq(0)] * count, 0
+    for i in range(rank):
+        while not echelon[i, column]:
+            column += 1
+        if column == count:
+            return None
+        d[column] = echelon[i, count]
+    return d
 
 
 def spanning_rows(Y: Array, w: Array, ranges: Ranges | None = None) -> list[int]:

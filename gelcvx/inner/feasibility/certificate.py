@@ -18,12 +18,17 @@ from gelcvx.display import Report, Text, abridged, block
 from gelcvx.divergences.convex import Ends
 from gelcvx.files import PathLike
 from gelcvx.inner.feasibility.explanation import combination, describe_separation
-from gelcvx.inner.feasibility.general import general_witness
-from gelcvx.inner.feasibility.witnesses import Witness, hull_witness
-from gelcvx.inner.matrices import read_matrix
+from gelcvx.inner.feasibility.full_weights import full_weights
+from gelcvx.inner.feasibility.working_set import (
+    FirstVerdict,
+    Search,
+    SmallWitness,
+    is_about_the_hull,
+)
+from gelcvx.inner.matrices import is_plain_matrix, read_matrix
 from gelcvx.inner.statement import HULL, Statement
 from gelcvx.inner.targets import Between
-from gelcvx.numerics.rationals import to_fractions, to_matrix, to_text
+from gelcvx.numerics.rationals import to_fractions, to_text
 
 
 class Position(StrEnum):
@@ -39,24 +44,39 @@ class HullCertificate(Report):
     Attributes
     ----------
     position : "interior", "boundary" or "outside". The interior is the relative one.
-    raw_weights : Exact weights that meet every constraint. They are strictly inside
-        `weight_domain`, the domain of F, on the face, and at an end of it elsewhere. A weight at
-        its row's own bound is inside. Empty when outside.
     multipliers : An exact λ in the coordinates of U, after μ if `normalize`. For the hull,
-        λ'U_i is 0 on the face and negative elsewhere. Zero in the interior.
-    face : For a boundary, the rows that can still have weights strictly inside the domain.
+        λ'U_i is 0 on the face and negative elsewhere. In the interior it is 0, unless it pins
+        rows at their own bounds or totals at their limits.
+    weight_domain : The domain of F.
     solver_status, solver_position : What the linear programs said, and the position that this
         implies. None if they were not run or did not decide.
     """
 
     position: Position
-    raw_weights: tuple[Fraction, ...]
     multipliers: tuple[Fraction, ...]
-    face: tuple[int, ...]
     weight_domain: Ends
     statement: Statement = field(compare=False)
+    witness: SmallWitness = field(compare=False)
     solver_status: str | None = None
     solver_position: Position | None = None
+
+    @cached_property
+    def raw_weights(self) -> tuple[Fraction, ...]:
+        """Exact weights for every row that meet every constraint. Empty when outside.
+
+        They are strictly inside the domain of F on the face, and at an end of it elsewhere. A
+        weight at its row's own bound is inside. The witness itself lists only a few rows.
+        """
+        if self.position is Position.OUTSIDE:
+            return ()
+        return to_fractions(full_weights(self.statement, self.witness))
+
+    @cached_property
+    def face(self) -> tuple[int, ...]:
+        """For a boundary, the rows that can still have weights strictly inside the domain."""
+        if self.position is not Position.BOUNDARY:
+            return ()
+        return tuple(np.flatnonzero(~self.witness.off_the_face).tolist())
 
     @property
     def dropped(self) -> tuple[str, ...]:
@@ -70,22 +90,26 @@ class HullCertificate(Report):
 
     def claim(self) -> dict[str, Any]:
         """The verdict and its witness as plain data, in the form that the checker reads."""
+        witness, is_outside = self.witness, self.position is Position.OUTSIDE
         return self.statement.claim() | {
             "position": str(self.position),
             "weight_domain": [to_text(end) for end in self.weight_domain],
             "multipliers": [to_text(x) for x in self.multipliers],
-            "raw_weights": [to_text(x) for x in self.raw_weights],
-            "face": list(self.face),
+            "rows": [] if is_outside else list(witness.listed),
+            "raw_weights": [] if is_outside else [str(w) for w in witness.omega],
+            "rule": list(witness.rule),
+            "pinned": 0 if is_outside else int(np.count_nonzero(witness.off_the_face)),
         }
 
     def verify(self, U: ArrayLike) -> bool:
         """Whether the witness proves the position for U. Exact, and calls no solver."""
-        return accepts("hull", self.claim(), read_matrix(U, "U")[0].dense())
+        return accepts("hull", self.claim(), as_numbers(U))
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file that `gelcvx verify` rechecks against the data."""
+        statement = self.statement
         notes = {"solver_status": self.solver_status, "solver_position": self.solver_position}
-        save_claim(path, "hull", self.claim(), self.statement.U, self.statement.names, notes)
+        save_claim(path, "hull", self.claim(), statement.matrix.values, statement.names, notes)
 
     @cached_property
     def conflict(self) -> "HullCertificate | None":
@@ -164,36 +188,34 @@ class HullCertificate(Report):
         return block(f"Hull certificate: {self.position}", rows)
 
 
+def as_numbers(U: Any) -> Any:
+    """The user's matrix, with indicators in the place of any categorical column."""
+    return U if is_plain_matrix(U) else read_matrix(U, "U")[0].values
+
+
 def can_certify(statement: Statement) -> bool:
-    return statement.target.is_exact and statement.matrix.has_exact_form
+    return statement.target.is_exact and statement.matrix.can_be_certified
 
 
-def certify(statement: Statement, domain: Ends, hint: Array | None = None) -> HullCertificate:
+def certify(
+    statement: Statement,
+    domain: Ends,
+    hint: Array | None = None,
+    first_verdict: FirstVerdict | None = None,
+) -> HullCertificate:
     """The exact verdict. `hint` is a λ, on the columns of the form, that may separate."""
-    if is_about_the_hull(statement, domain):
-        statement = deciding(statement, domain)
-        witness = _hull_witness(statement, hint)
-    else:
-        witness = general_witness(statement, domain, hint)
-    if len(witness.face) == statement.matrix.shape[0]:
-        position = Position.INTERIOR
-    else:
-        position = Position.BOUNDARY if witness.face or any(witness.omega) else Position.OUTSIDE
-    lam = to_fractions(witness.lam)
-    if position is Position.INTERIOR:
-        lam = (Fraction(0),) * len(lam)
+    statement = deciding(statement, domain)
+    if hint is not None:
+        hint = hint[len(hint) - len(statement.columns) :]
+    witness = Search(statement, domain).run(hint, first_verdict)
+    position = Position.BOUNDARY if witness.off_the_face.any() else Position.INTERIOR
     return HullCertificate(
-        position=position,
-        raw_weights=() if position is Position.OUTSIDE else to_fractions(witness.omega),
-        multipliers=statement.on_all_columns(lam),
-        face=tuple(witness.face) if position is Position.BOUNDARY else (),
+        position=position if witness.is_feasible else Position.OUTSIDE,
+        multipliers=to_fractions(witness.lam),
         weight_domain=domain,
         statement=statement,
+        witness=witness,
     )
-
-
-def is_about_the_hull(statement: Statement, domain: Ends) -> bool:
-    return domain == HULL and statement.is_homogeneous
 
 
 def deciding(statement: Statement, domain: Ends) -> Statement:
@@ -201,12 +223,3 @@ def deciding(statement: Statement, domain: Ends) -> Statement:
     if statement.normalize and is_about_the_hull(statement, domain):
         return replace(statement, normalize=False)
     return statement
-
-
-def _hull_witness(statement: Statement, hint: Array | None) -> Witness:
-    X = statement.form.X.dense()
-    witness = hull_witness(X, None if hint is None else hint[len(hint) - X.shape[1] :])
-    if np.all(statement.rows.base == 1):
-        return witness
-    pairs = zip(witness.omega, to_matrix(statement.rows.base).entries(), strict=True)
-    return replace(witness, omega=[mass / base for mass, base in pairs])

@@ -1,4 +1,4 @@
-"""The exact witness for any problem: with base weights, bounds on the rows and any exact target.
+"""The exact witness for a few rows of any problem: with base weights, bounds and any target.
 
 A total that may lie anywhere in an interval is one more unknown with a range, just as a weight is.
 So a box of totals adds one row −e_j for each such total, and what is left are equalities.
@@ -7,11 +7,13 @@ So a box of totals adds one row −e_j for each such total, and what is left are
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from flint import fmpq, fmpq_mat
 
-from gelcvx.arrays import Array, product_rounding
+from gelcvx.arrays import Array
+from gelcvx.checker import exact
 from gelcvx.checker.targets import read_target
 from gelcvx.divergences.convex import Ends
 from gelcvx.inner.feasibility import active_set
@@ -19,6 +21,7 @@ from gelcvx.inner.feasibility.active_set import Ranges
 from gelcvx.inner.feasibility.witnesses import Witness, hull_witness, unit_length
 from gelcvx.inner.statement import Statement
 from gelcvx.inner.targets import Box
+from gelcvx.numerics.rank import column_sizes
 from gelcvx.numerics.rationals import (
     to_column,
     to_end,
@@ -29,8 +32,6 @@ from gelcvx.numerics.rationals import (
 )
 from gelcvx.numerics.whitening import invertible_whitener
 
-#: A float sum of n terms errs by under this share of their sizes, for any n that memory holds.
-_SUM_ROUNDING = 2.0**-20
 #: The weight of the fixed totals in a projection, and in the float guess at it.
 _HEAVY, _HEAVY_IN_FLOATS = 2.0**400, 1e3
 
@@ -48,29 +49,36 @@ def exact_fixed_totals(statement: Statement) -> list[fmpq]:
     """The fixed totals of the form. The float sum of the base weights may be rounded."""
     fixed = to_matrix(statement.form.totals.fixed).entries()
     if statement.normalize:
-        fixed[0] = sum(to_matrix(statement.rows.base).entries())
+        base = statement.rows.base
+        (fixed[0],) = exact.totals(np.ones((len(base), 1)), base)
     return fixed
 
 
-def general_witness(statement: Statement, domain: Ends, hint: Array | None) -> Witness:
+class FewRows(NamedTuple):
+    """Some rows of a problem's form, and what the others add to the totals.
+
+    `start` are float weights that nearly meet the constraints, if such are known.
+    """
+
+    X: Array
+    base: Array
+    ranges: Ranges
+    settled: list[fmpq]
+    start: Array | None = None
+
+
+def general_witness(statement: Statement, few: FewRows) -> Witness:
     """Feasible weights that are at an end only where all feasible weights are, or else a λ."""
-    if hint is not None and _separates_in_floats(statement, domain, hint):
-        return Witness([], to_matrix(hint).entries(), [])
-    form, ranges = statement.form, weight_ranges(statement, domain)
-    X, base, fixed = form.X.dense(), statement.rows.base, exact_fixed_totals(statement)
+    fixed, rest = exact_fixed_totals(statement), statement.form.totals.rest
     box: Box = [(x, x) for x in fixed]
-    projection = _Projection(X, base, ranges, fixed)
-    if form.totals.rest is not None:
-        box += form.totals.rest.exact_box(projection)
+    projection = _Projection(few, fixed)
+    if rest is not None:
+        box += rest.exact_box(projection)
         if projection.lam and _exceeds(statement, projection.lam, projection.reach):
             return Witness([], unit_length(projection.lam), [])
-    witness = box_witness(X, base, ranges, box)
-    if not witness.omega:
-        return witness
-    low, high = map(to_end, domain)
-    face = [i for i, w in enumerate(witness.omega) if w not in (low, high)]
+    witness = _box_witness(few, box)
     touches = projection.lam and all(a == b for a, b in box)  # a curved target, at one point
-    return Witness(witness.omega, projection.simple_lam if touches else witness.lam, face)
+    return Witness(witness.omega, projection.simple_lam if touches else witness.lam, [])
 
 
 def _exceeds(statement: Statement, lam: list[fmpq], reach: fmpq) -> bool:
@@ -83,32 +91,24 @@ def _exceeds(statement: Statement, lam: list[fmpq], reach: fmpq) -> bool:
     return read_target(statement.target.claim(), m).compare_support(others, reach) > 0
 
 
-@np.errstate(all="ignore")
-def _separates_in_floats(statement: Statement, domain: Ends, lam: Array) -> bool:
-    """Whether a float λ shows that no weights exist, with a bound on every rounding error."""
-    X, rows = statement.form.X, statement.rows
-    if not (np.isfinite(lam).all() and statement.target.has_claim):
-        return False
-    lows, highs = rows.ends(domain)
-    v, error = X.apply(lam), product_rounding(X.values, lam)
-    greatest = [
-        np.where(x == 0, 0.0, x * np.where(x > 0, highs, lows)) for x in (v - error, v + error)
-    ]
-    terms = rows.base * np.maximum(*greatest)
-    reach = terms.sum() + _SUM_ROUNDING * np.abs(terms).sum()
-    return bool(np.isfinite(reach)) and _exceeds(statement, to_matrix(lam).entries(), to_end(reach))
-
-
-def box_witness(X: Array, base: Array, ranges: Ranges, box: Box) -> Witness:
+def _box_witness(few: FewRows, box: Box) -> Witness:
     """The witness for Σ d_i ω_i X_i in the box. Its face is left empty."""
-    n, m = X.shape
-    rows, masses, ranges, target = _with_slack_rows(X, base, ranges, box)
-    A = _weighted(rows, masses)
-    T = invertible_whitener(X)[0]
-    Y = masses[:, None] * (rows @ T)
-    size = float(base.mean())
-    start = active_set.guess(Y / size, T.T @ to_floats(target)[:, 0] / size, ranges)
-    omega, ray = active_set.nearest(A, target, ranges, start, Y / size, T)
+    (n, m), pairs = few.X.shape, zip(box, few.settled, strict=True)
+    box = [(None if a is None else a - x, None if b is None else b - x) for (a, b), x in pairs]
+    rows, masses, ranges, target = _with_slack_rows(few.X, few.base, few.ranges, box)
+    A, size = _weighted(rows, masses), float(few.base.mean())
+    if few.start is None:
+        T = invertible_whitener(few.X)[0]
+        Y = masses[:, None] / size * (rows @ T)
+        start = active_set.guess(Y, T.T @ to_floats(target)[:, 0] / size, ranges)
+    else:  # powers of two keep the rationals short, and from so near a start they do as well
+        T = np.diag(2.0 ** -np.frexp(column_sizes(few.X))[1].astype(float))
+        Y, slack = masses[:, None] / size * (rows @ T), masses[n:, None] * rows[n:]
+        start = np.r_[
+            few.start, -slack @ (few.X.T @ (few.base * few.start)) / (slack**2).sum(axis=1)
+        ]
+        start = np.clip(np.nan_to_num(start), *ranges.floats)
+    omega, ray = active_set.nearest(A, target, ranges, start, Y, T)
     if ray is not None:
         return Witness([], unit_length(ray.entries()), [])
     omega, lam = _off_the_ends(rows, to_matrix(masses).entries(), ranges, omega)
@@ -180,13 +180,14 @@ class _Projection:
     lam, reach : After a call that found a distance, no weights have Σ d_i ω_i λ'X_i above `reach`.
     """
 
-    def __init__(self, X: Array, base: Array, ranges: Ranges, fixed: list[fmpq]) -> None:
-        self.X, self.base, self.ranges, self.fixed = X, base, ranges, fixed
+    def __init__(self, few: FewRows, fixed: list[fmpq]) -> None:
+        self.X, self.base, self.ranges, self.fixed = few.X, few.base, few.ranges, fixed
+        self.settled = to_column(few.settled)
         self.lam: list[fmpq] = []
         self.reach = fmpq(0)
 
     def __call__(self, point: list[fmpq]) -> list[fmpq]:
-        X, p, target = self.X, len(self.fixed), to_column(self.fixed + point)
+        X, p, target = self.X, len(self.fixed), to_column(self.fixed + point) - self.settled
         A, size = _weighted(X, self.base), float(self.base.mean())
         Y = self.base[:, None] / size * X
         units = np.r_[np.full(p, np.abs(X).max() * _HEAVY_IN_FLOATS), np.ones(len(point))]
@@ -197,7 +198,7 @@ class _Projection:
         omega, lam = active_set.nearest(
             A, target, self.ranges, start, whitened, metric, to_the_end=True
         )
-        totals = fmpq_mat(1, len(omega), omega) * A
+        totals = fmpq_mat(1, len(omega), omega) * A + self.settled.transpose()
         if lam is not None:
             self.lam, self.reach = lam.entries(), (totals * lam)[0, 0]
         reached = totals.entries()[p:]

@@ -1,22 +1,23 @@
-"""CVXPY's verdict on feasibility, which exact arithmetic then confirms or overrules."""
+"""CVXPY's verdict on each working set of rows, which exact arithmetic confirms or overrules."""
 
 from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, Index
 from gelcvx.divergences.convex import Ends
 from gelcvx.inner.feasibility.certificate import (
     HullCertificate,
     Position,
     certify,
     deciding,
-    is_about_the_hull,
 )
+from gelcvx.inner.feasibility.working_set import is_about_the_hull
+from gelcvx.inner.matrices import MOST_CERTIFIED_COLUMNS
 from gelcvx.inner.methods.preconditioning import rescaled
 from gelcvx.inner.statement import Form, Statement
-from gelcvx.numerics.solvers import require_memory, run_solver
+from gelcvx.numerics.solvers import run_solver
 
 #: With bounds or a target, weights this far inside the domain of F are taken to be strictly inside.
 _INSIDE = 1e-7
@@ -28,15 +29,26 @@ def check_feasibility(statement: Statement, domain: Ends, solver: str) -> HullCe
     statement = deciding(statement, domain)
     if not statement.target.is_exact:
         statement.target.claim()  # refuses by name
-    form = statement.form.scaled(float(statement.rows.base.mean()))
-    require_memory(form.X.shape[0], form.X.values.size // form.X.shape[0])
-    form = rescaled(form).form
-    if form.has_only_equalities:
-        verdict = _for_equalities(form, domain, is_about_the_hull(statement, domain), solver)
-    else:
-        verdict = _by_margin(form, domain, solver)
-    status, position, ray = verdict
-    certificate = certify(statement, domain, None if ray is None else -form.totals.T @ ray)
+    if not statement.matrix.can_be_certified:
+        raise ValueError(
+            f"the exact verdict takes a sparse matrix of at most {MOST_CERTIFIED_COLUMNS:,} "
+            f"columns, not {statement.matrix.shape[1]:,}"
+        )
+    verdicts: list[Verdict] = []
+
+    def first_verdict(rows: Index, others: Array) -> Array | None:
+        form = statement.form.on_rows(rows, others)
+        form = rescaled(form.scaled(float(form.rows.base.mean()))).form
+        if form.has_only_equalities:
+            verdicts.append(
+                _for_equalities(form, domain, is_about_the_hull(statement, domain), solver)
+            )
+        else:
+            verdicts.append(_by_margin(form, domain, solver))
+        return None if (ray := verdicts[-1][2]) is None else -form.totals.T @ ray
+
+    certificate = certify(statement, domain, first_verdict=first_verdict)
+    status, position, _ = verdicts[-1]
     return replace(certificate, solver_status=status, solver_position=position)
 
 

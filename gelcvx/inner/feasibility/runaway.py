@@ -6,7 +6,6 @@ import numpy as np
 
 from gelcvx.divergences.convex import Convex
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, certify
-from gelcvx.inner.matrices import Dense
 from gelcvx.inner.rows import Rows
 from gelcvx.inner.statement import HULL, Statement
 
@@ -19,12 +18,12 @@ def free_direction(statement: Statement, G: Convex) -> HullCertificate | None:
     if statement.normalize or G.has_zero_inside:
         return None
     rows, sign = statement.rows, 1.0 if G.domain[1] <= 0 else -1.0
-    X = sign * statement.U
+    X = type(statement.matrix)(sign * statement.matrix.values)
     if rows.bounded:
-        X = X[np.isinf(rows.upper if sign > 0 else rows.lower)]
-    if not len(X):
+        X = X.rows(np.flatnonzero(np.isinf(rows.upper if sign > 0 else rows.lower)))
+    if not (n := X.shape[0]):
         return None
     target = statement.target.directions(len(statement.names))
-    changes = replace(statement, matrix=Dense(X), rows=Rows(np.ones(len(X))), target=target)
+    changes = replace(statement, matrix=X, rows=Rows(np.ones(n)), target=target)
     verdict = certify(changes, HULL)
     return None if verdict.position is Position.OUTSIDE else verdict

@@ -10,10 +10,11 @@ from flint import fmpq, fmpq_mat
 from scipy.optimize import nnls
 
 from gelcvx.arrays import Array, product_rounding
+from gelcvx.checker import exact
 from gelcvx.inner.feasibility import active_set
 from gelcvx.inner.feasibility.active_set import Ranges
-from gelcvx.numerics.rank import TINY, column_sizes, pivots
-from gelcvx.numerics.rationals import independent_columns, to_column, to_matrix
+from gelcvx.numerics.rank import NEGLIGIBLE, TINY, column_sizes, pivots
+from gelcvx.numerics.rationals import to_column, to_matrix, to_rational
 from gelcvx.numerics.whitening import invertible_whitener
 
 _ZERO, _ONE = fmpq(0), fmpq(1)
@@ -33,12 +34,17 @@ class Witness:
 
 
 def hull_witness(X: Array, hint: Array | None = None) -> Witness:
-    """λ'X_i < 0 off the face; on it λ'X_i = 0, and positive weights have Σ ω_i X_i = 0."""
+    """λ'X_i < 0 off the face; on it λ'X_i = 0, and positive weights have Σ ω_i X_i = 0.
+
+    `hint` is a float λ that may be nearly such a one.
+    """
     n, m = X.shape
-    if hint is None or not _separates(X, hint):
-        hint = _strict_separator(X)
-    if hint is not None:
-        return Witness([_ZERO] * n, unit_length(to_matrix(hint).entries(), exactly=False), [])
+    separator = hint if hint is not None and _separates(X, hint) else None
+    if separator is None and hint is not None and (found := _on_the_face_of(X, hint)):
+        return found
+    if separator is not None or (separator := _strict_separator(X)) is not None:
+        lam = unit_length(to_matrix(separator).entries(), exactly=False)
+        return Witness([_ZERO] * n, lam, [])
     rows, whole, lam, omega = list(range(n)), to_matrix(X), fmpq_mat(m, 1), [_ZERO] * n
     while rows:
         w, ray = _weights_or_ray(X[rows], whole if len(rows) == n else to_matrix(X[rows]))
@@ -52,6 +58,30 @@ def hull_witness(X: Array, hint: Array | None = None) -> Witness:
     return Witness(omega, unit_length(lam.entries()), rows)
 
 
+@np.errstate(all="ignore")
+def _on_the_face_of(X: Array, hint: Array) -> Witness | None:
+    """Take the rows where the hint is about 0 for the face, and make it exactly 0 there."""
+    sizes = column_sizes(X)
+    noise = NEGLIGIBLE * np.abs(hint * sizes).max() * np.abs(X / sizes).sum(axis=1)
+    face = np.flatnonzero(np.abs(X @ hint) <= noise).tolist()
+    if not (face and np.isfinite(hint).all()):
+        return None
+    lam = [_ZERO] * X.shape[1]
+    for j, null in exact.null_space(X[face]).items() if hint.any() else ():
+        lam = [x + to_rational(hint[j]) * y for x, y in zip(lam, null, strict=True)]
+    if np.any(np.delete(exact.signs(X, lam), face) >= 0):
+        return None
+    weights, ray = _weights_or_ray(X[face], to_matrix(X[face]))
+    on_the_face = dict(zip(face, weights, strict=True))
+    omega = [on_the_face.get(i, _ZERO) for i in range(len(X))]
+    return Witness(omega, unit_length(lam), face) if ray is None else None
+
+
+def nearest_to_the_origin(Y: Array) -> Array:
+    """Weights that give a multiple of the point of the rows' hull that is nearest the origin."""
+    return _nonnegative_fit(np.vstack([Y.T, np.ones(len(Y))]), np.r_[np.zeros(Y.shape[1]), 1.0])
+
+
 def _strict_separator(X: Array) -> Array | None:
     """A λ proved to have every λ'X_i < 0, if floats can find one."""
     if not X.size:
@@ -60,8 +90,7 @@ def _strict_separator(X: Array) -> Array | None:
     Y = X @ T
     Y /= column_sizes(Y.T)[:, None]
     # The point of the hull nearest the origin, reversed, has the widest margin.
-    mix = _nonnegative_fit(np.vstack([Y.T, np.ones(len(Y))]), np.r_[np.zeros(Y.shape[1]), 1.0])
-    lam = -T @ (Y.T @ mix)
+    lam = -T @ (Y.T @ nearest_to_the_origin(Y))
     return lam if _separates(X, lam) else None
 
 
@@ -95,7 +124,7 @@ def _spanning_columns(X: Array) -> list[int]:
     order, sizes = pivots(X / column_sizes(X))
     if n >= m and sizes[-1] > _SURELY_INDEPENDENT * sizes[0]:
         return list(range(m))
-    return sorted(order[independent_columns(to_matrix(X[:, order]))].tolist())
+    return sorted(np.delete(order, list(exact.null_space(X[:, order]))).tolist())
 
 
 def _balanced(X: Array, A: fmpq_mat, Y: Array, start: Array) -> list[fmpq] | None:

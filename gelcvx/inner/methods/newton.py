@@ -60,7 +60,7 @@ _FLOOR = 1e-7
 #: The Hessian is formed anew once λ'X_i has typically drifted this far, times m², or by at most
 #: `_STALE`; or when a step shrinks the decrement by less than that factor.
 _DRIFT_FOR_EACH_ENTRY, _STALE = 1e-5, 0.05
-_MOST_PASSES = 400
+MOST_PASSES = 400
 
 
 class Ascent(NamedTuple):
@@ -88,11 +88,13 @@ def ascend(
     target: Array = NONE,
     ceiling: float = np.inf,
     patience: int = 4,
+    passes: int = MOST_PASSES,
 ) -> Ascent:
     """Maximise from `start`, or from 0. Row i is scale_i times column i of XT.
 
     The iteration stops as soon as the value passes `ceiling`. `patience` is the number of steps
     allowed after the value has converged while some weight still heads for an end of its domain.
+    It stalls after so many `passes` over the rows.
     """
     m, n = XT.shape
     lam = start.copy() if len(start) else np.zeros(m)
@@ -100,7 +102,7 @@ def ascend(
     tape = G.jet
     outcome, value = _newton(
         XT, scale, counts, target, tape.code, tape.constants, tape.registers, *G.slope_range,
-        ceiling, patience, lam, omega, curvature, factor,
+        ceiling, patience, passes, lam, omega, curvature, factor,
     )  # fmt: skip
     if G.rounding_ends and outcome == CONVERGED:
         # A weight that has rounded to its bound looks settled, so the other rows must span.
@@ -183,13 +185,14 @@ def _correct(
 
 
 @compiled(
-    MATRIX, VECTOR, VECTOR, VECTOR, CODE, MATRIX, INT, FLOAT, FLOAT, FLOAT, INT,
+    MATRIX, VECTOR, VECTOR, VECTOR, CODE, MATRIX, INT, FLOAT, FLOAT, FLOAT, INT, INT,
     OUT_VECTOR, OUT_VECTOR, OUT_VECTOR, OUT_MATRIX,
 )  # fmt: skip
 def _newton(
     XT: Array, scale: Array, counts: Array, target: Array,
     code: Array, constants: Array, registers: int, low: float, high: float,
-    ceiling: float, patience: int, lam: Array, omega: Array, curvature: Array, H: Array,
+    ceiling: float, patience: int, passes: int,
+    lam: Array, omega: Array, curvature: Array, H: Array,
 ) -> tuple[int, float]:  # fmt: skip
     m, n = XT.shape
     R, trial, gradient, step = np.empty((registers, BLOCK)), np.empty(m), np.empty(m), np.empty(m)
@@ -197,7 +200,7 @@ def _newton(
         step[j] = 0.0
     value, decrement, drift, length = -np.inf, np.inf, 0.0, 1.0
     refresh, sound, first = 1, True, True
-    for _ in range(_MOST_PASSES):
+    for _ in range(passes):
         linear = 0.0
         for j in range(m):
             trial[j] = lam[j] - length * step[j]
@@ -284,6 +287,6 @@ def _for_each_sign(
                 XT[j, n] += scale[i] * XT[j, i]
         outcome, value = _newton(
             XT, scale, none, none, code, constants, registers, low, high,
-            _HOPELESS * rows, 4, lam[draw], omega, curvature, H,
+            _HOPELESS * rows, 4, MOST_PASSES, lam[draw], omega, curvature, H,
         )  # fmt: skip
         values[draw] = np.inf if outcome in (SEPARATED, ABOVE_CEILING) else value
