@@ -152,8 +152,8 @@ def _slopes_of(function: Convex, part: Stretch) -> tuple[float, float]:
     """The slopes at the two ends of a stretch, from inside it."""
     low, high = function.slope_range
     x = SYMBOLS[function.side]
-    if part.low > function.domain[0]:
+    if part.low > as_float(function.domain[0]):
         low = float(part.slope.subs(x, number(part.low)))
-    if part.high < function.domain[1]:
+    if part.high < as_float(function.domain[1]):
         high = float(part.slope.subs(x, number(part.high)))
     return low, high

@@ -104,9 +104,20 @@ class Convex(ABC):
         return not (self.shape.kinks or self.blunt_ends)
 
     @cached_property
+    def suits_newton(self) -> bool:
+        """Whether it is smooth, and has a curvature at its centre by which to take a first step."""
+        with np.errstate(all="ignore"):
+            return self.is_smooth and bool(0 < self.jet(float(self.centre))[2] < np.inf)
+
+    @cached_property
     def has_zero_inside(self) -> bool:
-        """For G, whether F has a minimum, so that λ = 0 is a place to start."""
+        """For G, whether λ = 0 is a place to start."""
         return self.domain[0] < 0 < self.domain[1]
+
+    @cached_property
+    def has_a_slope_at_zero(self) -> bool:
+        """For G, whether F has a minimum. With 0 at an end, F is constant on a tail."""
+        return self.has_zero_inside or any(self.domain[j] == 0 for j in self.blunt_ends)
 
     @cached_property
     def slope_range(self) -> tuple[float, float]:

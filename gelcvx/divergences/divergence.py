@@ -170,14 +170,17 @@ class Divergence(Report):
     def _not_normalisable(self, reason: str) -> ValueError:
         return ValueError(f"{self.name} cannot be normalised: {reason}")
 
+    @property
+    def is_a_pair(self) -> bool:
+        """Whether G and F are each other's conjugates, as they are if one was derived."""
+        return all(h.met for h in self.hypotheses if h.name == "conjugacy")
+
     def require_conjugacy(self) -> None:
-        """Refuse a G and an F that are not each other's conjugates."""
-        for hypothesis in self.hypotheses:
-            if hypothesis.name == "conjugacy" and not hypothesis.met:
-                raise ValueError(
-                    f"G and F of {self.name} are not a conjugate pair: {hypothesis.reason}. Give "
-                    "one of them, and the other is derived."
-                )
+        if not self.is_a_pair:
+            raise ValueError(
+                f"G and F of {self.name} are not a conjugate pair: "
+                f"{self.hypotheses['conjugacy'].reason}. Give one, and the other is derived."
+            )
 
     def require_proved_convex(self, purpose: str) -> None:
         """A proof may rest only on what was proved."""

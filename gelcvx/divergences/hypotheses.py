@@ -104,7 +104,8 @@ def normalisation(G: Convex) -> Hypothesis:
         return Hypothesis("normalisation", False, PROVED, reason, 0.0)
 
     if not G.has_zero_inside:
-        return unmet("F has no minimum, so 0 is not inside the domain of G")
+        cause = "F is constant on a tail" if G.has_a_slope_at_zero else "F has no minimum"
+        return unmet(f"{cause}, so 0 is not inside the domain of G")
     (left, right), errors = G.beside(0.0)[0], []
     values = {"G": G.exactly_at(0, 0), "g": G.exactly_at(1, 0), "g'": left}
     for (name, value), wanted in zip(values.items(), (0, 1, 1), strict=True):

@@ -13,8 +13,10 @@ from typing import Any
 import cvxpy as cp
 
 from gelcvx.arrays import as_floats
+from gelcvx.divergences.convex import SAME_POINT
 from gelcvx.divergences.shape import ARGUMENT, NotConvexError, place
 from gelcvx.divergences.written import USUAL_CENTRE, Written
+from gelcvx.expressions import balls
 from gelcvx.expressions.constants import ROUNDING, as_float, is_irrational, meant
 from gelcvx.expressions.from_cvxpy import Elementwise, Stated, on_exact_cones, read_cvxpy
 from gelcvx.expressions.from_numpy import read_numpy
@@ -104,12 +106,12 @@ def _as_on_paper(spelling: Spelling, side: str, stated: Interval | None) -> Writ
     centre = USUAL_CENTRE[side]
     runs.sort(key=lambda run: max(run[0].low - centre, centre - run[-1].high))
     if len(runs) == 1 or runs[0][0].low < centre < runs[0][-1].high:
-        return _proved_convex(runs[0], side)
+        return _proved_convex(formula, runs[0], side)
     # The centre is in none of them, as for 1/v. The convex one is meant, if there is just one.
     found, faults = [], []
     for run in runs:
         try:
-            found.append(_proved_convex(run, side))
+            found.append(_proved_convex(formula, run, side))
         except NotConvexError as fault:
             faults.append(fault)
     if len(found) > 1:
@@ -199,7 +201,7 @@ def _require_whole(runs: list[list[Piece]], stated: Interval, side: str) -> None
             raise ValueError(f"{side} has no finite value {where}, which is inside its domain")
 
 
-def _proved_convex(pieces: list[Piece], side: str) -> Written:
+def _proved_convex(formula: Node, pieces: list[Piece], side: str) -> Written:
     written = Written.of(side, pieces, None)
     _ = written.shape  # which raises unless the function is convex
     for _, piece in pairwise(pieces):
@@ -208,4 +210,19 @@ def _proved_convex(pieces: list[Piece], side: str) -> Written:
                 f"{side} is 0/0 or 0·∞ at {place(side, piece.low)}, so floats lose its digits near "
                 "there. Write it in a form that has a value at that point."
             )
+    _require_no_stray_point(formula, written)
     return written
+
+
+def _require_no_stray_point(formula: Node, written: Written) -> None:
+    """Pieces are open, so each point between two is checked too. An end may lie above its limit."""
+    for x in (written.domain[0], *(piece.high for piece in written.pieces)):
+        if math.isinf(x) or is_irrational(x):
+            continue
+        with balls.precision(balls.BITS):
+            given, limit = float(balls.at(formula, x)), written.exactly_at(0, x)
+        is_stray = given < limit if x in written.domain else math.isfinite(given - limit)
+        if is_stray and not math.isclose(given, limit, rel_tol=SAME_POINT, abs_tol=SAME_POINT):
+            where = f"at {place(written.side, x)}, and tends to {limit:.10g} there"
+            message = f"{written.side} is not convex: it is {given:.10g} {where}"
+            raise NotConvexError(message, as_float(x))

@@ -124,7 +124,8 @@ def run(code: Array, constants: Array, R: Array, size: int) -> None:
             for i in range(size):
                 x, low, high = out[i], lows[i], highs[i]
                 excess = second[i] - first[i]
-                below = excess < 0.0 or (excess != excess and x < constants[line, 2])
+                # A slope that has overflowed is on the side of the start that x is on.
+                below = excess < 0.0 if abs(excess) < np.inf else x < constants[line, 2]
                 new_low, new_high = (x, high) if below else (low, x)
                 step = 0.0 if excess == 0.0 else excess / third[i]
                 reach = min(max(abs(x), 1.0), min(x - a, b - x))
@@ -134,7 +135,9 @@ def run(code: Array, constants: Array, R: Array, size: int) -> None:
                     end = new_high if below else new_low
                     new = end + 0.125 * (x - end)
                     if not (patient and new_low < new < new_high):
-                        new = _midpoint(new_low, new_high)
+                        # Halfway to infinity a formula may overflow, so x is at most squared.
+                        far = 16.0 * (1.0 + x * x)
+                        new = min(max(_midpoint(new_low, new_high), -far), far)
                 live = low < high
                 done = close or not new_low < new < new_high
                 new = (new if close or not done else x) if live else x

@@ -142,10 +142,7 @@ class _Resolver:
 
     def _resolve(self, node: Node) -> Node:
         if node.op == "select":
-            condition, positive, otherwise = node.args
-            return self.resolved(
-                positive if self._sign(self.resolved(condition)) > 0 else otherwise
-            )
+            return self.resolved(self._branch(*node.args))
         if node.op == "const" and isinstance(node.data[0], float):
             raise _Undefined
         args = [self.resolved(arg) for arg in node.args]
@@ -158,6 +155,14 @@ class _Resolver:
             if not (p.denominator == 1 and 0 < p <= MOST_EXPANDED):
                 return self._where_defined(node, args[0], p > 0, p.denominator == 1)
         return graph.rebuilt(node, args)
+
+    def _branch(self, condition: Node, positive: Node, otherwise: Node) -> Node:
+        try:
+            return positive if self._sign(self.resolved(condition)) > 0 else otherwise
+        except _Undefined:
+            if {positive, otherwise} == {graph.lift(0), graph.lift(1)}:
+                return graph.lift(0)  # as in NumPy, a comparison with no value is false
+            raise
 
     def _where_defined(self, node: Node, argument: Node, at_zero: bool, below_zero: bool) -> Node:
         sign = self._sign(argument)

@@ -14,12 +14,14 @@ from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.residuals import LINK, TOLERANCES
 from gelcvx.inner.solution import Solution, Status
 from gelcvx.inner.statement import Statement
+from gelcvx.inner.targets import Between
 from gelcvx.inner.uniqueness import spread_of_optima
 
 #: Two values are equal within this share of Q, or of the mean base weight if that is more.
 GAP_TOLERANCE = 1e-6
-#: Two optima are different if some weight differs by this much.
-_DISTINCT = 1e-3
+#: Two optima are different if some weight differs by more than this. A curved target lets one
+#: optimum move with the tilt of the search, and then it takes the second number.
+_DISTINCT, _DISTINCT_IF_CURVED = 1e-5, 1e-3
 IN_FLOATS = "checked in floats"
 _OFF_THE_INTERIOR = (Status.ON_BOUNDARY, Status.OUTSIDE_HULL)
 
@@ -73,6 +75,8 @@ class Answer(NamedTuple):
 def relative_gap(statement: Statement, primal: float, dual: float) -> float:
     if primal == dual:
         return 0.0
+    if np.isinf(primal) or np.isinf(dual):
+        return np.inf
     return abs(primal - dual) / max(float(statement.rows.base.mean()), min(abs(primal), abs(dual)))
 
 
@@ -151,12 +155,15 @@ def _link(
                 f"it needs optimal {what}" if needed.met is None else f"no {what} can be optimal"
             )
             return Conclusion(name, needed.met, needed.evidence, reason)
+    divergence = primal.solution.divergence
     if failed := [key for key in LINK if not residuals[key] <= TOLERANCES[key]]:
-        reason = f"{failed[0]} fails, with a residual of {residuals[failed[0]]:.1e}"
-        if primal.solution.divergence.dual_side.blunt_ends:
+        reason = f"{failed[0]} has a residual of {residuals[failed[0]]:.1e}"
+        if divergence.dual_side.blunt_ends:
             reason += "; at a finite end of V, a weight can pass the last value of g"
+        elif divergence.is_a_pair:  # the link then holds at any optimum
+            return Conclusion(name, None, IN_FLOATS, f"{reason}, so the answers are too rough")
         return Conclusion(name, False, IN_FLOATS, reason)
-    reason, divergence = "ω_i = g(λ'U_i) and f(ω_i) = λ'U_i", primal.solution.divergence
+    reason = f"ω_i = g(λ'U_i) and f(ω_i) = λ'U_i, to {TOLERANCES[LINK[0]]:g}"
     if divergence.dual_side.shape.kinks or divergence.dual_side.shape.flats:
         reason += ", where a slope at a kink or an end may be any that lies between its neighbours"
     return Conclusion(name, True, IN_FLOATS, reason)
@@ -172,7 +179,9 @@ def _unique_weights(statement: Statement, weights: Conclusion, primal: Answer) -
     spread = spread_of_optima(statement.form, F, primal.solution.raw_weights)
     if np.isnan(spread):
         return Conclusion(name, None, IN_FLOATS, "the search for a second optimum failed")
-    if spread > _DISTINCT:
+    is_curved = not isinstance(statement.target, Between)
+    if spread > (least := _DISTINCT_IF_CURVED if is_curved else _DISTINCT):
         reason = f"F is linear in places, and two optima differ by {spread:.2g} in one weight"
         return Conclusion(name, False, IN_FLOATS, reason)
-    return Conclusion(name, True, IN_FLOATS, "F is linear in places, but no weight can move there")
+    reason = f"F is linear in places, but no weight can move there by more than {least:g}"
+    return Conclusion(name, True, IN_FLOATS, reason)

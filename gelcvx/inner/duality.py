@@ -77,11 +77,7 @@ class DualityReport(Report):
                 > GAP_TOLERANCE * max(self.statement.rows.base.mean(), abs(s.value))
             ]
         found += [f"{k} fails" for k, x in self.residuals.items() if not x <= TOLERANCES[k]]
-        return found + ([] if self._is_a_pair else ["G and F are not conjugate"])
-
-    @property
-    def _is_a_pair(self) -> bool:
-        return all(h.met for h in self.hypotheses if h.name == "conjugacy")
+        return found + ([] if self.primal.divergence.is_a_pair else ["G and F are not conjugate"])
 
     @property
     def holds(self) -> bool:
@@ -115,7 +111,7 @@ class DualityReport(Report):
     def headline(self) -> str:
         """What is true, in one line."""
         name, equal = self.primal.divergence.name, self.conclusions["equal values"]
-        if not self._is_a_pair:
+        if not self.primal.divergence.is_a_pair:
             return f"G and F of {name} are NOT conjugate, so its programs are not a dual pair"
         if equal.met is None:
             return f"Strong duality for {name} could not be confirmed: {equal.reason}"

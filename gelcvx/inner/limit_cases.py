@@ -13,7 +13,7 @@ from gelcvx.inner.feasibility.runaway import free_direction
 from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods.candidate import Candidate, scale_of
 from gelcvx.inner.methods.conic import ACCURACY
-from gelcvx.inner.methods.ladder import Method
+from gelcvx.inner.methods.ladder import DualProgram, Method
 from gelcvx.inner.methods.preconditioning import rescaled
 from gelcvx.inner.methods.start import inside_the_domain
 from gelcvx.inner.solution import Status
@@ -22,19 +22,23 @@ from gelcvx.inner.totals import Totals
 
 
 def if_unbounded(
-    statement: Statement, G: Convex, F: Convex
+    statement: Statement, divergence: Divergence, method: Method
 ) -> tuple[Status, Candidate, HullCertificate | None] | None:
     """With no minimum of F, weights are optimal only if some λ has each λ'X_i inside G's domain."""
-    form = statement.form
+    form, (G, F) = statement.form, method.sides(divergence)
     if not can_certify(statement) or inside_the_domain(rescaled(form).form, G, F):
         return None
     if (direction := free_direction(statement, G)) is None:
         return None
     certificate, nothing = certify(statement, F.domain), Candidate.nothing(form, "not needed")
     has_no_finite_cost = certificate.position is Position.BOUNDARY and np.isinf(F.end_values).all()
-    if certificate.position is Position.OUTSIDE or has_no_finite_cost:
-        return None
     (G_at_zero,) = G.level(0.0)
+    if (is_outside := certificate.position is Position.OUTSIDE) or has_no_finite_cost:
+        if G_at_zero < np.inf or not isinstance(method, DualProgram):
+            return None
+        # Neither program has a feasible point, so the primal is +∞ while the dual is −∞.
+        status = Status.OUTSIDE_HULL if is_outside else Status.ON_BOUNDARY
+        return status, replace(nothing, value=-np.inf, dual_attained=False), certificate
     if G_at_zero == np.inf:
         limit = replace(nothing, value=-np.inf, dual_attained=False)
     elif direction.position is Position.INTERIOR and form.has_only_equalities:

@@ -68,7 +68,7 @@ def judged(
 ) -> tuple[Status, Candidate, HullCertificate | None]:
     """The status, the candidate with the true value, and the exact verdict if one was needed."""
     form, certificate, (G, F) = statement.form, None, method.sides(divergence)
-    if not G.has_zero_inside and (runaway := if_unbounded(statement, G, F)):
+    if not G.has_a_slope_at_zero and (runaway := if_unbounded(statement, divergence, method)):
         return runaway
     candidates = method.candidates(form, divergence)
     if len(hint) and len(hint) == form.X.shape[1]:

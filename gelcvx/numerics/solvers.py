@@ -12,10 +12,18 @@ _BYTES_PER_ENTRY, _BYTES_PER_ROW = 520, 11_500
 _SMALL = 2**28
 
 
+def _bytes_needed(n: int, m: int) -> int:
+    return n * (m * _BYTES_PER_ENTRY + _BYTES_PER_ROW)
+
+
+def fits_in_memory(n: int, m: int) -> bool:
+    return (needed := _bytes_needed(n, m)) <= _SMALL or needed <= psutil.virtual_memory().available
+
+
 def require_memory(n: int, m: int) -> None:
-    """Refuse at once a conic or linear program that memory could not hold."""
-    needed = n * (m * _BYTES_PER_ENTRY + _BYTES_PER_ROW)
-    if needed > _SMALL and needed > (available := psutil.virtual_memory().available):
+    """Refuse at once a conic program that memory could not hold."""
+    if not fits_in_memory(n, m):
+        needed, available = _bytes_needed(n, m), psutil.virtual_memory().available
         raise ValueError(
             f"a CVXPY program for U of {n:,} × {m} may need {needed / 2**30:.1f} GiB, and "
             f"{available / 2**30:.1f} GiB is free: the limit here is {n * available // needed:,} "

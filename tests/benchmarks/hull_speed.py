@@ -45,7 +45,8 @@ def main(seed):
             seconds, solution = best_time(lambda U=U, name=name: gc.solve(U, name))
             assert solution.status == "on_boundary"
             print(
-                f"{name} solve, {position}: {milliseconds(seconds)} ms, {seconds / usual:.1f} interior solves"
+                f"{name} solve, {position}: {milliseconds(seconds)} ms,",
+                f"{seconds / usual:.1f} interior solves",
             )
 
 

@@ -112,6 +112,7 @@ def test_log_cosh_does_not_overflow():
         (lambda w: cp.square(w - 1), (0.5, 3), (0.5, 3)),
         (lambda w: (w - 1) ** 2 / (w + 1), None, (-1, np.inf)),
         (lambda w: np.where((w >= 0) & (w <= 4), 0, np.inf), None, (0, 4)),
+        (lambda w: np.where(w**1.5 > 0, w**1.5, 0), None, (-np.inf, np.inf)),
         (lambda w: 0, (0, 4), (0, 4)),
         (lambda w: (w + 1) ** 6, None, (-1, np.inf)),  # CVXPY's rule for a power
         (lambda w: (w + 1) ** 6, (-np.inf, np.inf), (-np.inf, np.inf)),
@@ -138,6 +139,7 @@ def test_a_rounded_end_of_the_domain_is_the_formulas_own():
         (lambda v: v**2 + 3 * np.exp(-((v - 1000) ** 2)), (999.5, 1000.5)),
         (lambda v: np.exp(v) - 1e-9 * np.maximum(v - 40, 0), (40, 40)),
         (lambda v: v**2 + 1e-7 * (v > 0.3), (0.3, 0.3)),
+        (lambda v: np.where(v == 2, 5, v**2), (2, 2)),
         (lambda v: np.minimum(v**2, (v - 1) ** 2), (0.5, 0.5)),
         (lambda v: np.sqrt(1 + v**2) - 1e-30 * v**2, (-np.inf, np.inf)),
         (lambda v: v**2 + 1e-11 * np.exp(-(((v - 1e6) / 1e-6) ** 2)), (1e6 - 1e-6, 1e6 + 1e-6)),

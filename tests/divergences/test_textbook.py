@@ -174,3 +174,41 @@ def test_a_fit_is_certified(name):
     fit = model.fit(define(name))
     assert fit.certify_global().certified
     assert fit.params["educ"] == pytest.approx(model.fit("ET").params["educ"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "G"),
+    [
+        ("Le Cam", lambda v: 4 - v - 4 * np.sqrt(1 - v)),
+        ("pseudo-Huber", lambda v: v + 1 - np.sqrt((1 - v) * (1 + v))),
+        ("log-cosh", lambda v: v + v * np.arctanh(v) + np.log((1 - v) * (1 + v)) / 2),
+    ],
+)
+def test_a_derived_side_is_right_up_to_the_end_of_its_domain(name, G):
+    v = 1 - np.geomspace(0.5, 1e-14, 200)
+    assert define(name).G(v) == pytest.approx(G(v), abs=1e-6)
+    assert define(name).G(v[:100]) == pytest.approx(G(v[:100]), abs=1e-11)
+    far = noise(0, 200, 2) + 1.5
+    found = gc.solve(far, define(name), normalize=True)
+    wanted = gc.solve(far, define(name), normalize=True, method="primal")
+    assert (found.status, found.value) == ("optimal", pytest.approx(wanted.value, rel=1e-6))
+
+
+@pytest.mark.parametrize(
+    "F",
+    [
+        lambda w: np.abs(w - 1) ** 1.5,
+        lambda w: (w - 1) ** 4,
+        lambda w: (w - 1) ** 2 + np.abs(w - 1) / 10,
+    ],
+)
+def test_the_default_method_copes_with_no_curvature_at_the_start(F):
+    member = gc.Divergence("mine", F=F)
+    found, wanted = gc.solve(U, member), gc.solve(U, member, method="dual")
+    assert (found.status, found.value) == ("optimal", pytest.approx(wanted.value, rel=1e-6))
+
+
+def test_a_guard_against_log_zero_can_be_printed():
+    assert "domain of F       (-1e-12" in str(
+        gc.Divergence("e", F=lambda w: w * np.log(w + 1e-12) - w + 1)
+    )

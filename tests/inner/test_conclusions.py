@@ -38,6 +38,10 @@ def test_each_conclusion(case):
     assert np.isinf(Q) or all(name in report.headline for name in failing)
 
 
+def test_a_narrow_tie_is_a_tie():
+    assert not gc.check_duality([1, 1, -1, -0.9995], VARIATION).conclusions["unique weights"].met
+
+
 def test_sides_that_are_not_conjugate_are_no_dual_pair():
     report = gc.check_duality([-1, 3], WRONG)
     assert not report.conclusions["equal values"].met

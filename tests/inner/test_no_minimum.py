@@ -80,3 +80,31 @@ def test_a_fit_still_needs_the_normalisation():
     assert model.fit(define("Burg").normalized()).statistic == pytest.approx(model.fit().statistic)
     with pytest.raises(ValueError, match="in a Problem but not in a fit"):
         model.fit(define("cross entropy"))
+
+
+@pytest.mark.parametrize("rows", [[[1, 0], [-1, 0], [0, 1]], [0, 2]])
+def test_with_neither_program_feasible_the_gap_is_infinite(rows):
+    report = gc.check_duality(rows, define("Burg"))
+    assert (report.primal.value, report.dual.value) == (np.inf, -np.inf)
+    assert "does NOT hold" in report.headline
+
+
+@pytest.mark.parametrize("power", [1, 2])
+@pytest.mark.parametrize("method", METHODS)
+def test_an_F_that_is_constant_on_a_tail_has_a_minimum(method, power):
+    shortfall = gc.Divergence(
+        "shortfall", F=lambda w: np.maximum(1 - w, 0) ** power, domain=(0, None)
+    )
+    for rows, status, Q in (([1, -1, 2], "optimal", 0), ([0, 1], "on_boundary", 1)):
+        solution = gc.solve(rows, shortfall, method=method)
+        assert (solution.status, solution.value) == (status, pytest.approx(Q, abs=1e-7))
+
+
+@pytest.mark.parametrize("name", ENTROPIES)
+def test_large_weights_within_bounds(name):
+    X, weights = np.c_[np.ones(60), U], 3000 * np.random.default_rng(0).uniform(0.7, 1.5, 60)
+    problem = gc.Problem(X, define(name), target=X.T @ weights, bounds=(2100, 4500))
+    solution = problem.solve()
+    assert solution.status == "optimal"
+    assert problem.enclose().lower == pytest.approx(solution.value, rel=1e-9)
+    assert problem.check_duality().conclusions["weight link"].met is not False

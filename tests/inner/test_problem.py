@@ -131,7 +131,7 @@ def test_margins_with_different_sums_are_certified_infeasible():
 def test_a_sparse_matrix_beyond_exact_arithmetic_still_has_the_true_value(
     member, value, monkeypatch
 ):
-    monkeypatch.setattr("gelcvx.inner.matrices.MOST_EXACT_CELLS", 10)
+    monkeypatch.setattr("gelcvx.inner.matrices.MOST_CERTIFIED_COLUMNS", 2)
     found = gc.solve(sparse.csr_array(np.abs(X)), member)
     assert (found.status, found.value, found.certificate) == ("outside_hull", value, None)
 

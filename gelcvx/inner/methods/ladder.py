@@ -20,7 +20,7 @@ from gelcvx.inner.methods.proximal import solve_by_proximal_newton
 from gelcvx.inner.methods.start import inside_the_domain
 from gelcvx.inner.statement import Form
 from gelcvx.numerics.kernels import transposed
-from gelcvx.numerics.solvers import solver_name
+from gelcvx.numerics.solvers import fits_in_memory, solver_name
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,17 @@ class Newton(Method):
     name = "newton"
 
     def _candidates(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]:
-        candidates = self._by_steps(form, G, F)
-        if G.is_smooth:
-            yield from candidates
+        """The primal program is the last resort."""
+        for candidate in self._by_steps(form, G, F):
+            if G.suits_newton or candidate.is_optimal or candidate.separates:
+                yield candidate
+            if not G.suits_newton:  # the steps stall at a kink or a blunt end, in any basis
+                break
+        if candidate.separates and not form.has_only_equalities:
             return
-        # At a kink of G, or at an end with a finite slope, Newton's steps can stall.
-        if (first := next(candidates)).is_optimal:
-            yield first
+        if not fits_in_memory(form.X.shape[0], form.X.values.size // form.X.shape[0]):
+            yield candidate
+            return
         for candidate in PrimalProgram()._candidates(form, G, F):
             yield replace(candidate, solver_status=f"{candidate.solver_status}, by the primal")
 

@@ -11,6 +11,8 @@ from gelcvx.inner.statement import Form
 
 #: A method can overstep an end of G's domain by its tolerance, so λ is shrunk by these in turn.
 _SHRINKAGES = (0.0, 1e-11, 1e-9, 1e-7)
+#: If that end is 0, shrinking cannot help, and a λ'X_i under this is taken for 0.
+_AT_ZERO = 1e-9
 #: A method leaves a multiplier near 0 that should be 0. Any λ gives a lower bound, so those below
 #: each of these are tried as 0.
 _IDLE_LEVELS = (1e-4, 1e-6, 1e-8, 1e-10)
@@ -37,7 +39,10 @@ def lower_bound(form: Form, G: Convex, F: Convex, mu: Array, s: Array) -> LowerB
     def at(point: Array) -> LowerBound:
         for shrinkage in _SHRINKAGES:
             shrunk = point * (1 - shrinkage)
-            level, omega, curvature = form.rows.jet(G, knots, form.X.apply(shrunk))
+            v = form.X.apply(shrunk)
+            if G.has_a_slope_at_zero and not G.has_zero_inside:
+                v[np.abs(v) < _AT_ZERO] = 0.0
+            level, omega, curvature = form.rows.jet(G, knots, v)
             reward = totals.reward_at(shrunk, s)
             if np.isfinite(value := reward - float(form.rows.base @ level)):
                 return LowerBound(value, reward, shrunk, omega, curvature, s)

@@ -32,7 +32,7 @@ def inside_the_domain(form: Form, G: Convex, F: Convex) -> Start | None:
     if form.rows.bounded:  # beyond a bound, a row goes on along G's tangent
         low = np.where(np.isfinite(form.rows.lower), -np.inf, low)
         high = np.where(np.isfinite(form.rows.upper), np.inf, high)
-    v, origin = np.full(form.X.shape[0], float(G.centre)), np.zeros(form.X.shape[1])
+    v, origin = F.slope(_within_the_bounds(form, F))[0], np.zeros(form.X.shape[1])
     for _ in range(_MOST_ROUNDS):
         _, omega, curvature = form.rows.jet(G, knots, v)
         model = QuadraticModel.at(form, origin, omega - curvature * v, curvature)
@@ -46,3 +46,11 @@ def inside_the_domain(form: Form, G: Convex, F: Convex) -> Start | None:
         furthest = np.max(np.maximum((wanted - v) / (high - v), (wanted - v) / (low - v)))
         v += _TOWARD_AN_END / max(furthest, 1.0) * (wanted - v)
     return None
+
+
+def _within_the_bounds(form: Form, F: Convex) -> Array:
+    """F's centre, or in a row whose bounds exclude that, a weight well inside them."""
+    centre = np.full(form.X.shape[0], float(F.centre))
+    low, high = form.rows.ends(F.domain)
+    margin = np.minimum((high - low) / 2, 1 + np.abs(np.clip(centre, low, high)))
+    return np.where(centre <= low, low + margin, np.where(centre >= high, high - margin, centre))
