@@ -25,6 +25,9 @@ from .inner.conclusions import Conclusions as Conclusions
 from .inner.duality import DualityReport as DualityReport
 from .inner.enclosure.result import Enclosure as Enclosure
 from .inner.feasibility.certificate import HullCertificate as HullCertificate
+from .inner.feasibility.repair import NearestTarget as NearestTarget
+from .inner.feasibility.repair import TightestBounds as TightestBounds
+from .inner.feasibility.spread import SpreadCertificate as SpreadCertificate
 from .inner.problem import Problem as Problem
 from .inner.shorthands import check_duality as check_duality
 from .inner.shorthands import check_hull as check_hull
@@ -35,6 +38,7 @@ from .inner.shorthands import solve as solve
 from .inner.solution import Solution as Solution
 from .inner.targets import Between as Between
 from .inner.targets import Ridge as Ridge
+from .inner.worst_case import WorstCase as WorstCase
 from .models.function import MomentModel as MomentModel
 from .models.linear import IVModel as IVModel
 from .outer.errors import EstimationError as EstimationError

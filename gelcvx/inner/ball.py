@@ -43,6 +43,16 @@ class Ball(Target):
     def scaled(self, factor: float) -> Ball:
         return Ball(self.centre / factor, self.radius / factor)
 
+    def widened(self, by: Array) -> Ball:
+        return Ball(self.centre, self.radius + float(by[0]))
+
+    def within(self, s: cp.Expression, units: Array, by: cp.Expression) -> list[cp.Constraint]:
+        size = units.max()
+        return [
+            cp.norm(cp.multiply(units / size, s) - self.centre / size)
+            <= (self.radius + by[0]) / size
+        ]
+
     def cost(self, s: cp.Expression) -> Stated:
         return cp.Constant(0.0), [cp.norm((s - self.centre) / self.radius) <= 1]
 

@@ -1,10 +1,11 @@
 """The true value of a problem that is not strictly feasible, or whose weights can grow for ever."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import Array, Index
 from gelcvx.checker import exact
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
@@ -54,33 +55,38 @@ def off_the_interior(
     statement: Statement, certificate: HullCertificate, divergence: Divergence, method: Method
 ) -> Candidate:
     """The true value: F at the weights that are pinned, plus the problem of the other rows."""
-    form, (G, F) = statement.form, method.sides(divergence)
+    G, F = method.sides(divergence)
     if certificate.position is Position.OUTSIDE:
         limit = with_no_weights(statement, F)
     else:
-        omega, costs = _pinned(certificate, F)
-        limit = _infinite(statement)
-        if not np.isfinite(value := float(form.rows.base @ costs)):
-            return limit
-        if len(face := np.flatnonzero(~certificate.witness.off_the_face)):
-            on_face = _on_the_face(form.on_rows(face, omega), certificate, divergence, method)
-            omega[face] = on_face.omega
-            limit = replace(on_face, value=value + on_face.value, omega=omega)
-        else:
-            totals = form.X.adjoint(form.rows.base * omega)
-            limit = replace(limit, value=value, omega=omega, totals=totals)
+        limit = _on_the_boundary(statement, certificate, divergence, method)
     if not (limit.accurate and np.isfinite(limit.value)):
         return replace(limit, dual_attained=False)
     return _with_multipliers(statement, certificate, limit, G, F)
 
 
-def _on_the_face(
-    form: Form, certificate: HullCertificate, divergence: Divergence, method: Method
-) -> Candidate:
+class Face(NamedTuple):
+    """The problem of the rows on a face, on some of the columns, and the other rows' weights."""
+
+    form: Form
+    rows: Index
+    columns: list[int]
+    omega: Array
+    cost: float
+
+
+def face_of(statement: Statement, certificate: HullCertificate, F: Convex) -> Face:
+    omega, costs = _pinned(certificate, F)
+    rows = np.flatnonzero(~certificate.witness.off_the_face)
+    form, columns = _without_implied_columns(statement.form.on_rows(rows, omega), certificate)
+    return Face(form, rows, columns, omega, float(statement.rows.base @ costs))
+
+
+def _without_implied_columns(form: Form, certificate: HullCertificate) -> tuple[Form, list[int]]:
     """On a face some columns are combinations of others, and the witness shows which."""
     X, witness, m = form.X, certificate.witness, form.X.shape[1]
     if not (form.has_only_equalities and isinstance(X, Dense)):
-        return method.best(form, divergence)
+        return form, list(range(m))
     listed = [i for i in witness.listed if not witness.off_the_face[i]]
     sample = certificate.statement.with_lead.values[listed][:, certificate.statement.columns]
     if sample.shape[1] < m:  # the certificate had no need of Σ ω = n
@@ -90,12 +96,24 @@ def _on_the_face(
     implied = [j for j, relation in relations if not exact.signs(X.values, relation).any()]
     kept = [j for j in range(m) if j not in implied]
     goal = form.totals.goal(form.totals.fixed)
-    found = method.best(
-        Form(X.columns(kept), form.rows, Totals.of(goal[kept], None, len(kept))), divergence
-    )
-    lam = np.zeros(m)
-    lam[kept] = found.lam
-    return replace(found, lam=lam, totals=form.totals.fixed)
+    return Form(X.columns(kept), form.rows, Totals.of(goal[kept], None, len(kept))), kept
+
+
+def _on_the_boundary(
+    statement: Statement, certificate: HullCertificate, divergence: Divergence, method: Method
+) -> Candidate:
+    form, F = statement.form, method.sides(divergence)[1]
+    omega, costs = _pinned(certificate, F)
+    if not np.isfinite(cost := float(form.rows.base @ costs)):
+        return _infinite(statement)
+    if certificate.witness.off_the_face.all():
+        totals = form.X.adjoint(form.rows.base * omega)
+        return replace(_infinite(statement), value=cost, omega=omega, totals=totals)
+    face, lam = face_of(statement, certificate, F), np.zeros(form.X.shape[1])
+    found = method.best(face.form, divergence)
+    omega[face.rows], lam[face.columns] = found.omega, found.lam
+    totals = form.totals.fixed if form.totals.rest is None else found.totals
+    return replace(found, value=cost + found.value, omega=omega, lam=lam, totals=totals)
 
 
 @np.errstate(all="ignore")

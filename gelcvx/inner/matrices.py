@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from gelcvx.arrays import Array, Index, as_floats, named_matrix, require_finite
+from gelcvx.checker.matrices import largest
 from gelcvx.frames import as_frame
 from gelcvx.numerics.kernels import products, transposed
 from gelcvx.numerics.whitening import Redundant, find_basis, invertible_whitener, sparse_redundancy
@@ -47,6 +48,11 @@ class Matrix(ABC):
         """Σ w_i |X_i|, against which the rounding error of a total is measured."""
         return abs(self.values).T @ w
 
+    def largest(self) -> Array:
+        """Each column's largest magnitude, or 1 for a column of zeros."""
+        sizes = largest(self.values, axis=0)
+        return np.where(sizes > 0, sizes, 1.0)
+
     def scales(self, w: Array) -> Array:
         """Each column's mean magnitude under the weights w, or 1 for a column of zeros."""
         means = self.magnitudes(w / w.sum())
@@ -72,9 +78,13 @@ class Matrix(ABC):
     def weighted(self, w: Array) -> Any:
         """The values, with row i multiplied by w_i."""
 
-    @abstractmethod
     def with_constant(self) -> Self:
         """A column of ones, and then X."""
+        return self.with_column(np.ones(self.shape[0]))
+
+    @abstractmethod
+    def with_column(self, column: Array) -> Self:
+        """That column, and then X."""
 
     @abstractmethod
     def with_row(self, row: Array) -> Self: ...
@@ -100,8 +110,8 @@ class Dense(Matrix):
     def weighted(self, w: Array) -> Array:
         return self.values * w[:, None]
 
-    def with_constant(self) -> Dense:
-        return Dense(np.hstack([np.ones((self.shape[0], 1)), self.values]))
+    def with_column(self, column: Array) -> Dense:
+        return Dense(np.column_stack([column, self.values]))
 
     def with_row(self, row: Array) -> Dense:
         return Dense(np.vstack([self.values, row]))
@@ -127,9 +137,8 @@ class Sparse(Matrix):
     def weighted(self, w: Array) -> Any:
         return sparse.diags_array(w) @ self.values
 
-    def with_constant(self) -> Sparse:
-        ones = sparse.csr_array(np.ones((self.shape[0], 1)))
-        return Sparse(sparse.hstack([ones, self.values], format="csr"))
+    def with_column(self, column: Array) -> Sparse:
+        return Sparse(sparse.hstack([sparse.csr_array(column[:, None]), self.values], format="csr"))
 
     def with_row(self, row: Array) -> Sparse:
         return Sparse(sparse.vstack([self.values, sparse.csr_array(row[None])], format="csr"))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
+from copy import copy
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import NONE, require_aligned
+from gelcvx.arrays import NONE, require_aligned, row_labels
 from gelcvx.display import Report, block
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
@@ -20,6 +22,12 @@ from gelcvx.inner.duality import DualityReport, check_statement
 from gelcvx.inner.enclosure.result import Enclosure, enclose_statement
 from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.feasibility.linear_programs import check_feasibility
+from gelcvx.inner.feasibility.repair import (
+    NearestTarget,
+    TightestBounds,
+    nearest_target,
+    tightest_bounds,
+)
 from gelcvx.inner.matrices import Dense, read_matrix
 from gelcvx.inner.methods.ladder import Newton, as_method
 from gelcvx.inner.rows import Rows
@@ -27,6 +35,7 @@ from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import solve_directly, solve_statement
 from gelcvx.inner.statement import Statement
 from gelcvx.inner.user_target import as_target
+from gelcvx.inner.worst_case import WorstCase, worst_case
 
 
 class Problem(Report):
@@ -65,6 +74,8 @@ class Problem(Report):
         if base_weights is not None or bounds is not None:
             labelled = X if hasattr(X, "shape") else None
             require_aligned({"X": labelled, "base_weights": base_weights, "bounds": bounds})
+        #: The labels of the rows, if they have any, by which an outcome is checked.
+        self._rows = None if (labels := row_labels(X)) is None else pd.DataFrame(index=labels)
         self.statement = Statement(matrix, names, rows, as_target(target, names), bool(normalize))
         self.statement.target.beside(matrix, rows.base).require_attainable()
 
@@ -154,6 +165,36 @@ class Problem(Report):
         `reason` says why.
         """
         return enclose_statement(self.statement, self.divergence, tolerance, budget)
+
+    def nearest_target(self, scale: Any = None) -> NearestTarget:
+        """The least t for which weights meet every total to within t·scale_j, with proof.
+
+        `scale` is a number, a vector or a mapping by name, and is 1 by default. A total whose scale
+        is 0 must be met as it is. For a `Ball`, t is added to the radius.
+        """
+        return nearest_target(self.statement, self.divergence, scale, self._with)
+
+    def tightest_bounds(self, which: str = "upper") -> TightestBounds:
+        """The pair (lower, upper) with the least cap, the greatest floor or the least width.
+
+        `which` is "upper", "lower" or "both". Those bounds take the place of the problem's own,
+        and the other side stays as it is.
+        """
+        return tightest_bounds(self.statement, self.divergence, which, self._with)
+
+    def worst_case(self, y: ArrayLike, radius: float) -> WorstCase:
+        """The least and the greatest Σ π_i y_i over weights whose objective is at most `radius`.
+
+        The weights meet the target and the bounds. Unless the target fixes their sum, it is Σ d_i.
+        """
+        require_aligned({"X": self._rows, "y": y})
+        return worst_case(self.statement, self.divergence, y, radius)
+
+    def _with(self, statement: Statement) -> Problem:
+        """The problem of a statement that needs no checking."""
+        problem = copy(self)
+        problem.statement = statement
+        return problem
 
     def __str__(self) -> str:
         statement, base = self.statement, self.statement.rows.base

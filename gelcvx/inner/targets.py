@@ -61,6 +61,14 @@ class Target(ABC):
         """The value of each total that must equal one, else NaN; and the target of the others."""
         return np.full(m, np.nan), self
 
+    def widened(self, by: Array) -> Target:
+        """The target that also allows totals within so much of it."""
+        return self
+
+    def within(self, s: cp.Expression, units: Array, by: cp.Expression) -> list[cp.Constraint]:
+        """That the totals, which are `s` in these units, meet the target once it is widened."""
+        return []
+
     def directions(self, m: int) -> Target:
         """The changes of the totals that can go on for ever at no cost. For most targets, none."""
         return Between(np.zeros(m), np.zeros(m))
@@ -152,6 +160,16 @@ class Between(Target):
         free = self.low < self.high
         rest = Between(self.low[free], self.high[free]) if free.any() else None
         return np.where(free, np.nan, self.low), rest
+
+    def widened(self, by: Array) -> Between:
+        return Between(self.low - by, self.high + by)
+
+    def within(self, s: cp.Expression, units: Array, by: cp.Expression) -> list[cp.Constraint]:
+        room, constraints = cp.multiply(1 / units, by), []
+        for sign, ends in ((-1, self.low), (1, self.high)):
+            if len(j := np.flatnonzero(np.isfinite(ends))):
+                constraints.append(sign * (s[j] - ends[j] / units[j]) <= room[j])
+        return constraints
 
     def directions(self, m: int) -> Between:
         low, high = (np.where(np.isinf(end), end, 0.0) for end in (self.low, self.high))

@@ -17,7 +17,7 @@ from gelcvx.checker.document import accepts, save_claim
 from gelcvx.display import Report, Text, abridged, block
 from gelcvx.divergences.convex import Ends
 from gelcvx.files import PathLike
-from gelcvx.inner.feasibility.explanation import combination, describe_separation
+from gelcvx.inner.feasibility.explanation import combination, describe_separation, plain_facts
 from gelcvx.inner.feasibility.full_weights import full_weights
 from gelcvx.inner.feasibility.working_set import (
     FirstVerdict,
@@ -132,6 +132,9 @@ class HullCertificate(Report):
             lam = certificate.multipliers[statement.normalize :]
             return [j for j, x in zip(columns, lam, strict=True) if x]
 
+        alone = _unreachable_alone(statement, self.witness)
+        if alone and (found := restricted(alone[:1])).position is self.position:
+            return found
         columns = used(self, list(range(len(statement.names))))
         if not columns:  # the bounds conflict with Σ d_i ω_i = Σ d_i, whatever the totals
             return self
@@ -157,9 +160,11 @@ class HullCertificate(Report):
 
     def explain(self) -> Text:
         """Why the position is what it is, in the names of the columns."""
-        if self.conflict is None:
+        lines = plain_facts(self.statement) if self.position is Position.OUTSIDE else []
+        if self.position is Position.INTERIOR:
             lines = ["The moments do not conflict: weights strictly inside their domain meet them."]
-        else:
+        elif not lines:
+            assert self.conflict is not None
             few, on_boundary = self.conflict, self.position is Position.BOUNDARY
             lines = describe_separation(
                 few.statement, few.multipliers, self.weight_domain, on_boundary
@@ -186,6 +191,23 @@ class HullCertificate(Report):
         if self.dropped:
             rows.append(("redundant moments", ", ".join(self.dropped)))
         return block(f"Hull certificate: {self.position}", rows)
+
+
+@np.errstate(all="ignore")
+def _unreachable_alone(statement: Statement, witness: SmallWitness) -> list[int]:
+    """The totals that seem, in floats, to miss their targets with every weight at its best end."""
+    target = statement.target
+    assert isinstance(target, Between)
+    X, base, (low, high) = statement.matrix.values, statement.rows.base, witness.rows.ends
+    above, below = (abs(X) + X) / 2, (abs(X) - X) / 2
+
+    def total(part: Any, ends: Array) -> Array:
+        unlimited = part.T @ np.where(np.isinf(ends), np.sign(ends), 0.0)
+        finite = part.T @ (base * np.where(np.isinf(ends), 0.0, ends))
+        return np.where(unlimited == 0, finite, unlimited * np.inf)
+
+    least, most = total(above, low) - total(below, high), total(above, high) - total(below, low)
+    return np.flatnonzero((most < target.low) | (least > target.high)).tolist()
 
 
 def as_numbers(U: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,16 +12,21 @@ import numpy as np
 
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
+from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods import conic
 from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.methods.near_boundary import as_candidate, in_ever_better_bases
 from gelcvx.inner.methods.newton import ascend
 from gelcvx.inner.methods.preconditioning import Whitened, precondition
-from gelcvx.inner.methods.proximal import solve_by_proximal_newton
+from gelcvx.inner.methods.proximal import resumed, solve_by_proximal_newton
 from gelcvx.inner.methods.start import inside_the_domain
 from gelcvx.inner.statement import Form
 from gelcvx.numerics.kernels import transposed
 from gelcvx.numerics.solvers import fits_in_memory, solver_name
+
+#: Very near the boundary only a dense matrix can be put in a basis that is good enough. A sparse
+#: one is made dense for that if it has at most so many cells.
+_MOST_DENSE_CELLS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,12 @@ class Newton(Method):
     def _by_steps(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]:
         problem = precondition(form)
         if not (isinstance(problem, Whitened) and form.has_only_equalities):
-            yield problem.restore(solve_by_proximal_newton(problem, G, F), F)
+            first = solve_by_proximal_newton(problem, G, F)
+            yield problem.restore(first, F)
+            if first.solver_status == "stalled" and len(first.totals):
+                yield problem.restore(resumed(problem, G, F, first), F)
+            if form.has_only_equalities and math.prod(form.X.shape) <= _MOST_DENSE_CELLS:
+                yield from self._by_steps(replace(form, X=Dense(form.X.dense())), G, F)
             return
         Y, fixed = problem.form.X.values, form.totals.fixed
         goal, mu = problem.form.totals.goal(fixed), np.zeros(Y.shape[1])

@@ -8,6 +8,7 @@ import numpy as np
 
 from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.convex import Convex
+from gelcvx.inner.methods.across_kinks import across_kinks
 from gelcvx.inner.methods.candidate import Candidate, scale_of
 from gelcvx.inner.methods.lower_bound import lower_bound
 from gelcvx.inner.methods.preconditioning import Preconditioned
@@ -50,8 +51,22 @@ class _Point(NamedTuple):
 def solve_by_proximal_newton(
     problem: Preconditioned, G: Convex, F: Convex, softness: float = 0.0
 ) -> Candidate:
+    return _with_evidence(problem, G, F, *_ascend(problem.form, G, F, softness), softness)
+
+
+@np.errstate(all="ignore")
+def resumed(problem: Preconditioned, G: Convex, F: Convex, stalled: Candidate) -> Candidate:
+    """Go on from where the iteration stalled, with an exact line search."""
     form = problem.form
-    point, outcome = _ascend(form, G, F, softness)
+    mu, s = across_kinks(form, G, F, stalled.lam, stalled.totals)
+    _, omega, curvature = form.rows.jet(G, form.rows.knots(F), form.X.apply(mu))
+    return _with_evidence(problem, G, F, _Point(mu, s, np.nan, omega, curvature), "resumed")
+
+
+def _with_evidence(
+    problem: Preconditioned, G: Convex, F: Convex, point: _Point, outcome: str, softness: float = 0
+) -> Candidate:
+    form = problem.form
     if not len(point.s):
         return Candidate.nothing(form, outcome)
     value, mu, omega, accurate, interior = point.value, point.mu, point.omega, False, False
