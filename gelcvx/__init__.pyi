@@ -25,9 +25,9 @@ from .inner.conclusions import Conclusions as Conclusions
 from .inner.duality import DualityReport as DualityReport
 from .inner.enclosure.result import Enclosure as Enclosure
 from .inner.feasibility.certificate import HullCertificate as HullCertificate
-from .inner.feasibility.repair import NearestTarget as NearestTarget
-from .inner.feasibility.repair import TightestBounds as TightestBounds
+from .inner.feasibility.nearest import NearestTarget as NearestTarget
 from .inner.feasibility.spread import SpreadCertificate as SpreadCertificate
+from .inner.feasibility.tightest import TightestBounds as TightestBounds
 from .inner.problem import Problem as Problem
 from .inner.shorthands import check_duality as check_duality
 from .inner.shorthands import check_hull as check_hull

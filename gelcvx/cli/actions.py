@@ -13,6 +13,7 @@ from gelcvx.cli.console import Exit, finish, needs_extra, writing
 from gelcvx.cli.inputs import composed, estimate, member, read_model, read_moments
 from gelcvx.cli.options import COMPARISONS, SearchFlags
 from gelcvx.cli.records import duality_record, fit_record, hull_record, optimum_record
+from gelcvx.cli.repair import nearest_means
 from gelcvx.display import assignments, block
 from gelcvx.files import atomic_write
 from gelcvx.inner.duality import DualityReport
@@ -64,6 +65,10 @@ def hull(file: Path, formula: str | None, options: Options) -> NoReturn:
     interior = certificate.position == "interior"
     parts += [certificate] if interior else [certificate, certificate.explain()]
     record |= hull_record(certificate)
+    if certificate.position == "outside":
+        repair = nearest_means(certificate, member(options["divergence"]))
+        parts.append(repair)
+        record["repair"] = repair.record()
     _save(certificate, options["save"], parts, record)
     finish(Exit.SUCCESS if interior else Exit.INFEASIBLE, parts, record, options["as_json"])
 

@@ -59,6 +59,8 @@ def hull_record(certificate: HullCertificate) -> Record:
         "solver_status": certificate.solver_status,
         "multipliers": dict(zip(names, certificate.claim()["multipliers"], strict=True)),
         "face": certificate.face,
+        "explanation": str(certificate.explain()),
+        "repair": None,
         "conflict": certificate.conflict.names if certificate.conflict else (),
         "redundant_moments": certificate.dropped,
     }

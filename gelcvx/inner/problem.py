@@ -22,12 +22,8 @@ from gelcvx.inner.duality import DualityReport, check_statement
 from gelcvx.inner.enclosure.result import Enclosure, enclose_statement
 from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.feasibility.linear_programs import check_feasibility
-from gelcvx.inner.feasibility.repair import (
-    NearestTarget,
-    TightestBounds,
-    nearest_target,
-    tightest_bounds,
-)
+from gelcvx.inner.feasibility.nearest import NearestTarget, nearest_target
+from gelcvx.inner.feasibility.tightest import TightestBounds, tightest_bounds
 from gelcvx.inner.matrices import Dense, read_matrix
 from gelcvx.inner.methods.ladder import Newton, as_method
 from gelcvx.inner.rows import Rows

@@ -21,7 +21,8 @@ from gelcvx.display import Report, block
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.conclusions import GAP_TOLERANCE
 from gelcvx.inner.feasibility.certificate import HullCertificate, can_certify
-from gelcvx.inner.feasibility.repair import NearestTarget, nearest_target
+from gelcvx.inner.feasibility.nearest import Widening
+from gelcvx.inner.feasibility.threshold import Threshold
 from gelcvx.inner.limit_cases import Face, face_of
 from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.methods.ladder import NEWTON, as_method
@@ -207,7 +208,7 @@ class _Search:
         )
         return Form(form.X.with_column(self.z[self.face.rows]), form.rows, totals)
 
-    def _edge(self, side: int, c: float) -> NearestTarget | None:
+    def _edge(self, side: int, c: float) -> Threshold | None:
         """How far short of c the constraints stop the mean. None if they do not, or are no box."""
         statement, target = self.statement, self.statement.target
         if not (isinstance(target, Between) and can_certify(statement)):
@@ -219,8 +220,8 @@ class _Search:
             target=Between(np.r_[c * self.mass, target.low], np.r_[np.inf, target.high]),
         )
         scale = np.r_[self.mass, np.zeros(len(statement.names))]
-        found = nearest_target(asked, self.divergence, scale, pose=lambda widened: widened)
-        return None if found.certificate is None else found
+        found = Widening(asked, self.divergence.primal_side.domain, scale).least()
+        return None if found.infeasible is None else found
 
     def end(self, side: int) -> End:
         face, least = self.face, self.best.value
@@ -244,7 +245,7 @@ class _Search:
             if edge is None:
                 candidate = next(NEWTON.candidates(form, self.divergence))
                 if not candidate.accurate and (edge := self._edge(side, c)):
-                    outer, last_feasible = min(outer, c - edge.ruled_out), c - edge.distance
+                    outer, last_feasible = min(outer, c - edge.tight), c - edge.loose
                     c = last_feasible
                     continue
             else:  # every c that is left is feasible
@@ -257,7 +258,7 @@ class _Search:
                 omega[face.rows] = candidate.omega
                 inner, found = c, End(self._mean(omega), omega, value, 0.0, form)
                 if edge is not None and c == last_feasible:
-                    found = found._replace(certificate=edge.certificate)
+                    found = found._replace(certificate=edge.infeasible)
                     break
             else:
                 unknown = c

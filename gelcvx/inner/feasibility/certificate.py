@@ -17,7 +17,12 @@ from gelcvx.checker.document import accepts, save_claim
 from gelcvx.display import Report, Text, abridged, block
 from gelcvx.divergences.convex import Ends
 from gelcvx.files import PathLike
-from gelcvx.inner.feasibility.explanation import combination, describe_separation, plain_facts
+from gelcvx.inner.feasibility.explanation import (
+    combination,
+    describe_separation,
+    emptied_rows,
+    plain_facts,
+)
 from gelcvx.inner.feasibility.full_weights import full_weights
 from gelcvx.inner.feasibility.working_set import (
     FirstVerdict,
@@ -160,10 +165,13 @@ class HullCertificate(Report):
 
     def explain(self) -> Text:
         """Why the position is what it is, in the names of the columns."""
-        lines = plain_facts(self.statement) if self.position is Position.OUTSIDE else []
         if self.position is Position.INTERIOR:
             lines = ["The moments do not conflict: weights strictly inside their domain meet them."]
-        elif not lines:
+        elif self.position is Position.BOUNDARY:
+            lines = emptied_rows(self.statement, self.weight_domain)
+        else:
+            lines = plain_facts(self.statement)
+        if not lines:
             assert self.conflict is not None
             few, on_boundary = self.conflict, self.position is Position.BOUNDARY
             lines = describe_separation(

@@ -73,6 +73,21 @@ def plain_facts(statement: Statement) -> list[str]:
     return lines or _disagreements(statement, target, ~is_empty)
 
 
+def emptied_rows(statement: Statement, domain: Ends) -> list[str]:
+    """The categories whose target of 0 takes all the weight from their rows."""
+    target, X, ones = statement.target, statement.matrix, np.ones(statement.matrix.shape[0])
+    if domain[0] != 0 or not isinstance(target, Between):
+        return []
+    counts = X.adjoint(ones)
+    is_dummy = (counts > 0) & (X.largest() == 1) & (counts == X.magnitudes(ones))
+    lines = []
+    for j in np.flatnonzero(is_dummy & (target.high == 0))[:_LISTED].tolist():
+        if np.isin(dense(X.values[:, [j]]), (0, 1)).all():
+            name, rows = _label(statement.names[j]), f"{counts[j]:.0f} of the rows"
+            lines.append(f"The target of {name} is 0, so {rows} can have no weight.")
+    return lines
+
+
 def _disagreements(statement: Statement, target: Between, is_used: Array) -> list[str]:
     """Where some columns add up to others in every row, so must their targets."""
     lead, fixed = int(statement.normalize), np.flatnonzero((target.low == target.high) & is_used)

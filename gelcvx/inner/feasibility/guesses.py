@@ -55,7 +55,8 @@ class ScaledRows:
     @np.errstate(all="ignore")
     def __init__(self, X: Matrix) -> None:
         self.X, (n, m), sizes = X, X.shape, abs(X.values)
-        self.scales = np.maximum(sizes.T @ np.full(n, 1 / n), TINY)
+        means = sizes.T @ np.full(n, 1 / n)
+        self.scales = np.where(means > 0, np.maximum(means, TINY), 1.0)
         self.lengths = np.maximum(sizes @ (1 / self.scales), TINY)
         self.everything, self.batch = np.arange(n), batch_size(m)
 

@@ -35,7 +35,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 class Optimum(NamedTuple):
     """The widening, floor and cap, each NaN unless it was free; and λ on the columns of (1, U)."""
 
-    widening: float
+    widening: Any
     floor: float
     cap: float
     lam: Array
@@ -44,13 +44,17 @@ class Optimum(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reach:
-    """Minimises the widening if there is a `scale`, or else the free ones of cap − floor."""
+    """Minimises the widening if there is a `scale`, or else the free ones of cap − floor.
+
+    With `each_within`, every total has its own widening of at most that, and their sum is least.
+    """
 
     statement: Statement
     domain: Ends
     scale: Array | None = None
     free_floor: bool = False
     free_cap: bool = False
+    each_within: float | None = None
 
     def solve(self) -> Optimum | None:
         """None if the program has no optimum, or the solver finds none."""
@@ -108,7 +112,7 @@ class Reach:
         statement, lead = self.statement, int(self.statement.normalize)
         X, unit = statement.with_lead, float(statement.rows.base.mean())
         units = unit * scales  # of each total, which then has the size of n
-        widening, floor, cap = cp.Variable(nonneg=True), cp.Variable(), cp.Variable()
+        floor, cap = cp.Variable(), cp.Variable()
         reached, constraints = self._totals(working, sides, floor, cap)
         s, miss = cp.Variable(X.shape[1]), cp.Variable(X.shape[1])
         held = slice(None) if self.scale is not None else statement.columns
@@ -117,9 +121,13 @@ class Reach:
             constraints.append(s[0] == statement.total_weight / units[0])
         scale = np.zeros(len(statement.names)) if self.scale is None else self.scale
         step = float(np.max(scale / units[lead:])) or 1.0  # so that a widening of 1 is moderate
-        constraints += statement.target.within(s[lead:], units[lead:], widening / step * scale)
+        widening = cp.Variable(nonneg=True)
+        if self.each_within is not None:
+            widening = cp.Variable(len(scale), bounds=[0, self.each_within * step])
+        by = cp.multiply(widening, scale / step)
+        constraints += statement.target.within(s[lead:], units[lead:], by)
         width = self.free_cap * cap - self.free_floor * floor
-        objective = widening if self.scale is not None else X.shape[0] * width
+        objective = cp.sum(widening) if self.scale is not None else X.shape[0] * width
         program = cp.Problem(cp.Minimize(objective + price * cp.norm1(miss)), [link, *constraints])
         solver = cp.HIGHS if program.is_lp() else cp.CLARABEL
         if not run_solver(program, solver, **_SETTINGS[solver]).startswith(cp.OPTIMAL):
@@ -127,7 +135,7 @@ class Reach:
         lam = np.zeros(X.shape[1])
         lam[held] = link.dual_value / units[held]
         return Optimum(
-            widening=np.nan if self.scale is None else float(widening.value) / step,
+            widening=np.nan if self.scale is None else widening.value / step,
             floor=float(floor.value) if self.free_floor else np.nan,
             cap=float(cap.value) if self.free_cap else np.nan,
             lam=lam,
