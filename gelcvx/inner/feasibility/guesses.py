@@ -136,6 +136,7 @@ def for_the_hull(scaled: ScaledRows) -> tuple[Index, Array]:
     rows = spread_out(scaled.everything, scaled.batch)
     for _ in range(_MOST_ROUNDS):
         face = _likely_face(scaled.rows(rows))
+        core = rows[face.core]
         v = (
             scaled.products(face.direction)
             if face.direction.any()
@@ -149,7 +150,7 @@ def for_the_hull(scaled: ScaledRows) -> tuple[Index, Array]:
         rows = np.union1d(rows, most_urgent(new, v[new], scaled.batch))
     # The rows that come nearest to λ's plane are those that hold λ where it is.
     nearest = rows[np.argsort(np.where(off_the_face[rows], -v[rows], np.inf))]
-    return np.union1d(face.core, nearest[: len(face.null) + 1]), face.direction / scaled.scales
+    return np.union1d(core, nearest[: face.null.shape[1] + 1]), face.direction / scaled.scales
 
 
 def least_squares_multipliers(form: Form, ranges: RangedRows) -> Array:
