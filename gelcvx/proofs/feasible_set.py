@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from gelcvx.arrays import Array
 from gelcvx.display import Report, block
 from gelcvx.expressions.graph import Number
-from gelcvx.inner.feasibility.explanation import decimal
 from gelcvx.inner.feasibility.witnesses import hull_witness
+from gelcvx.inner.feasibility.wording import decimal
 from gelcvx.numerics.rationals import to_matrix
 from gelcvx.proofs.signs import LinearIV
 

@@ -46,6 +46,66 @@ def alter_constraints(rng, claim, U):
             claim["redundant"] = {str(m - 1): [0.0] * (m - 1)}
 
 
+def is_true(claim, position, face):
+    pinned = claim["shape"][0] - len(face) if position == "boundary" else 0
+    return (claim["position"], claim["pinned"]) == (position, pinned)
+
+
+def alter_the_listed_rows(rng, claim, n):
+    rows, k = claim["rows"], rng.integers(max(len(claim["rows"]), 1))
+    match rng.integers(4):
+        case 0 if rows:
+            rows[k] = int(pick(rng, [rng.integers(n), rows[0], -1, n]))
+        case 1 if rows:
+            del rows[k], claim["raw_weights"][k]
+        case 2:
+            claim["rule"] = pick(rng, [[0.0], [1.0], [-x for x in claim["rule"]]])
+        case _:
+            nudge(rng, claim["raw_weights"])
+
+
+def test_a_few_listed_rows_cannot_vouch_for_a_false_claim_about_the_others():
+    rng, seen = np.random.default_rng(1), Counter()
+    for _ in range(24):
+        original = rng.integers(-2, 3, (250, 3)).astype(float)
+        original[:, 0] = pick(rng, [original[:, 0], np.abs(original[:, 0]), 0.0])
+        divergence = pick(rng, [gc.EL, gc.EL, gc.bounded_logit(0.5, 2)])
+        honest = gc.check_hull(original, divergence).claim()
+        assert len(honest["rows"]) < 200
+        for _ in range(12):
+            claim, U = copy.deepcopy(honest), original.copy()
+            for _ in range(rng.integers(1, 3)):
+                match rng.integers(5):
+                    case 0:
+                        claim["position"] = pick(rng, ["interior", "boundary"])
+                        claim["pinned"] = pick(rng, [0, claim["pinned"] + 1])
+                    case 1:
+                        alter_the_listed_rows(rng, claim, len(U))
+                    case _:  # a row that the witness does not list
+                        i = pick(rng, np.setdiff1d(np.arange(len(U)), claim["rows"]))
+                        U[i, 0] = pick(rng, [-1, 0, 1])
+            truth = hull_position(U, *map(float, divergence.weight_domain))
+            seen[is_true(claim, *truth), resealed("hull", claim, U).valid] += 1
+    assert seen[False, True] == 0
+    assert seen[False, False] > 60 and seen[True, True] > 30
+
+
+def test_a_spread_cannot_be_overstated():
+    x = np.arange(1.0, 11.0)
+    # Half the weights at 1 − w/2 and half at 1 + w/2 add 12.5·w to the total of x, which is 55.
+    found = gc.Problem(x, target=60, normalize=True).tightest_bounds("both")
+    claim = found.certificate.claim()
+    assert resealed("spread", claim, x).valid
+    assert float(Fraction(claim["width"])) == pytest.approx(0.4, rel=1e-7)
+    for change in (
+        {"width": "400001/1000000"},
+        {"multipliers": ["0", "0"]},
+        {"multipliers": ["0", "1"]},
+    ):
+        assert not resealed("spread", claim | change, x).valid
+    assert not resealed("spread", claim, np.r_[x[:-1], 11]).valid
+
+
 def test_altered_hull_certificates_pass_only_if_still_true():
     rng, seen = np.random.default_rng(0), Counter()
     for _ in range(40):
@@ -58,22 +118,21 @@ def test_altered_hull_certificates_pass_only_if_still_true():
                 match rng.integers(6):
                     case 0:
                         claim["position"] = pick(rng, ["interior", "boundary", "outside"])
-                        claim["face"] = []
                         if claim["position"] == "outside":
-                            claim["raw_weights"] = []
+                            claim |= {"rows": [], "raw_weights": [], "pinned": 0}
                     case 1:
                         claim["weight_domain"] = [
                             pick(rng, [None, "0", "1/2"]),
                             pick(rng, [None, "2"]),
                         ]
                     case 2:
-                        claim["face"] = np.flatnonzero(rng.integers(2, size=len(U))).tolist()
+                        claim["pinned"] = int(rng.integers(len(U) + 1))
                     case _:
                         alter_constraints(rng, claim, U)
             low, high = claim["weight_domain"]
             domain = float(Fraction(low)) if low else -np.inf, float(high or np.inf)
             truth = hull_position(U, *domain, claim["frequency_weights"], claim["normalize"])
-            seen[truth == (claim["position"], claim["face"]), resealed("hull", claim, U).valid] += 1
+            seen[is_true(claim, *truth), resealed("hull", claim, U).valid] += 1
     assert seen[False, True] == 0
     assert seen[False, False] > 200 and seen[True, True] > 100
 

@@ -11,7 +11,7 @@ import pytest
 
 import gelcvx as gc
 from gelcvx.inner.feasibility import active_set, witnesses
-from gelcvx.inner.feasibility.explanation import combination
+from gelcvx.inner.feasibility.wording import combination
 from gelcvx.numerics.rationals import exact_products, to_fractions, to_matrix
 from tests.oracles import hull_position
 from tests.samples import HARD_CASES, noise

@@ -17,13 +17,10 @@ from gelcvx.checker.document import accepts, save_claim
 from gelcvx.display import Report, Text, abridged, block
 from gelcvx.divergences.convex import Ends
 from gelcvx.files import PathLike
-from gelcvx.inner.feasibility.explanation import (
-    combination,
-    describe_separation,
-    emptied_rows,
-    plain_facts,
-)
+from gelcvx.inner.feasibility.explanation import describe_separation
+from gelcvx.inner.feasibility.facts import emptied_rows, plain_facts
 from gelcvx.inner.feasibility.full_weights import full_weights
+from gelcvx.inner.feasibility.wording import combination
 from gelcvx.inner.feasibility.working_set import (
     FirstVerdict,
     Search,
@@ -175,7 +172,7 @@ class HullCertificate(Report):
             assert self.conflict is not None
             few, on_boundary = self.conflict, self.position is Position.BOUNDARY
             lines = describe_separation(
-                few.statement, few.multipliers, self.weight_domain, on_boundary
+                few.statement, few.multipliers, self.weight_domain, on_boundary, self.statement
             )
         if self.dropped:
             lines.append(f"Left out as redundant: {', '.join(self.dropped)}.")
