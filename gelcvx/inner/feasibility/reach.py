@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 
 from gelcvx.arrays import Array, Index
 from gelcvx.divergences.convex import Ends
@@ -58,6 +59,21 @@ class Reach:
 
     def solve(self) -> Optimum | None:
         """None if the program has no optimum, or the solver finds none."""
+        return replace(self, statement=self._merged())._solve()
+
+    def _merged(self) -> Statement:
+        """Rows that are the same, and have the same bounds, as one. They can share a weight."""
+        statement, (n, m) = self.statement, self.statement.matrix.shape
+        mix = np.cos(np.arange(1.0, m + 1)) / statement.matrix.scales(statement.rows.base)
+        keys = pd.DataFrame(dict(enumerate([statement.matrix.apply(mix), *self._ends])))
+        groups = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+        first = np.unique(groups, return_index=True)[1]
+        if len(first) == n:
+            return statement
+        rows = replace(statement.rows.subset(first), base=np.bincount(groups, statement.rows.base))
+        return replace(statement, matrix=statement.matrix.rows(first), rows=rows)
+
+    def _solve(self) -> Optimum | None:
         X, (low, high) = self.statement.with_lead, self._ends
         scaled, (n, m) = ScaledRows(X), X.shape
         size = max(_ALL_AT_ONCE + _FOR_EACH_COLUMN * m, int((n * m**0.5) ** (2 / 3)))
@@ -129,7 +145,8 @@ class Reach:
         width = self.free_cap * cap - self.free_floor * floor
         objective = cp.sum(widening) if self.scale is not None else X.shape[0] * width
         program = cp.Problem(cp.Minimize(objective + price * cp.norm1(miss)), [link, *constraints])
-        solver = cp.HIGHS if program.is_lp() else cp.CLARABEL
+        # A free floor or cap is a constraint for each row, and then the simplex method crawls.
+        solver = cp.HIGHS if self.scale is not None and program.is_lp() else cp.CLARABEL
         if not run_solver(program, solver, **_SETTINGS[solver]).startswith(cp.OPTIMAL):
             return None
         lam = np.zeros(X.shape[1])
