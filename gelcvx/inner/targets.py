@@ -19,12 +19,12 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 from flint import fmpq
-from scipy.optimize import lsq_linear
 
 from gelcvx.arrays import Array, as_floats, require_positive
 from gelcvx.display import nearest_hint
 from gelcvx.expressions.from_cvxpy import Stated
 from gelcvx.inner.matrices import Matrix
+from gelcvx.numerics.box import least_squares_in_a_box
 from gelcvx.numerics.rank import column_sizes
 from gelcvx.numerics.rationals import End, to_end, to_rational, to_text
 
@@ -32,8 +32,6 @@ from gelcvx.numerics.rationals import End, to_end, to_rational, to_text
 Box = list[tuple[End, End]]
 #: Of the totals that the weights can reach, those nearest to the given ones, exactly.
 Projection = Callable[[list[fmpq]], list[fmpq]]
-#: Bounded least squares is an active-set method, so it can be run to rounding error.
-_ACTIVE_SET_TOLERANCE = 1e-15
 
 
 class Target(ABC):
@@ -207,10 +205,7 @@ class Between(Target):
         low = (self.low - totals) * sizes
         # Far from a narrow box, rounding can make the two distances equal.
         high = np.maximum((self.high - totals) * sizes, np.nextafter(low, np.inf))
-        found = lsq_linear(
-            A / sizes, b, (low, high), "bvls", _ACTIVE_SET_TOLERANCE, max_iter=10 * len(low) + 20
-        )
-        return found.x / sizes, 0.0
+        return least_squares_in_a_box(A / sizes, b, low, high) / sizes, 0.0
 
     def nearest(self, s: Array, allowed: Array) -> tuple[Array, float]:
         return np.clip(s, self.low, self.high), 0.0

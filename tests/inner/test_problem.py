@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.optimize import lsq_linear
 
 import gelcvx as gc
 from gelcvx.inner.matrices import Sparse
+from gelcvx.numerics.box import least_squares_in_a_box
 from tests.problems import case, compare
 from tests.samples import MEMBERS, noise
 
@@ -194,3 +196,12 @@ def test_the_constrained_pair_sees_a_boundary_that_one_tiny_entry_is_part_of():
 def test_bad_input_is_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         gc.Problem(FRAME, "EL", **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_block_exchanges_find_the_least_squares_point_of_a_box(seed):
+    rng = np.random.default_rng(seed)
+    A, b = np.eye(40) + rng.normal(size=(40, 40)) / 10, rng.normal(size=40)
+    low, high = -rng.random(40), np.where(rng.random(40) < 0.2, np.inf, rng.random(40))
+    wanted = lsq_linear(A, b, (low, high), tol=1e-14).x
+    assert least_squares_in_a_box(A, b, low, high) == pytest.approx(wanted, abs=1e-7)

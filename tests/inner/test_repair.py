@@ -6,6 +6,7 @@ import pytest
 
 import gelcvx as gc
 from gelcvx.checker import load_certificate
+from gelcvx.inner.feasibility import reach
 from tests.repairs import KINDS, case, compare
 
 X = np.arange(1.0, 11.0)
@@ -19,8 +20,9 @@ def test_a_repair_matches_a_plain_program_and_nothing_tighter_works(seed, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_so_does_one_from_a_working_set(kind):
-    outcome, error, faults = compare(case(13, kind, rows=(7000, 7001)), kind)
+def test_so_does_one_from_a_working_set(kind, monkeypatch):
+    monkeypatch.setattr(reach, "_ALL_AT_ONCE", 0)
+    outcome, error, faults = compare(case(13, kind, rows=(900, 901)), kind)
     assert outcome == "repaired" and error < 1e-7 and not faults
 
 

@@ -70,7 +70,8 @@ class Reach:
         first = np.unique(groups, return_index=True)[1]
         if len(first) == n:
             return statement
-        rows = replace(statement.rows.subset(first), base=np.bincount(groups, statement.rows.base))
+        base = np.bincount(groups, statement.rows.base).astype(float)
+        rows = replace(statement.rows.subset(first), base=base)
         return replace(statement, matrix=statement.matrix.rows(first), rows=rows)
 
     def _solve(self) -> Optimum | None:

@@ -14,6 +14,8 @@ from gelcvx.inner.methods.quadratic_model import QuadraticModel
 from gelcvx.inner.statement import Form
 
 _MOST_STEPS = 100
+#: The line search makes a long step safe, so the Hessian is damped no more than rounding needs.
+_DAMPING = 1e-13
 #: With every total fixed, a step may be stretched by this factor, where the damping held it back.
 _LONGEST = 1e6
 #: The length of a step is found to this share.
@@ -29,7 +31,10 @@ def across_kinks(form: Form, G: Convex, F: Convex, mu: Array, s: Array) -> tuple
         model = QuadraticModel.at(form, mu, omega, curvature)
         if not np.isfinite(model.H).all():
             break
-        step = model.step()
+        try:
+            step = model.step(_DAMPING)
+        except np.linalg.LinAlgError:
+            break
         move, s = step.mu - mu, step.s
         line = (form, G, knots, v, form.X.apply(move), float(move @ form.totals.goal(s)))
         length = _LONGEST if form.totals.rest is None else 1.0
