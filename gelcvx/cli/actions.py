@@ -66,7 +66,7 @@ def hull(file: Path, formula: str | None, options: Options) -> NoReturn:
     parts += [certificate] if interior else [certificate, certificate.explain()]
     record |= hull_record(certificate)
     if certificate.position == "outside":
-        repair = nearest_means(certificate, member(options["divergence"]))
+        repair = nearest_means(certificate)
         parts.append(repair)
         record["repair"] = repair.record()
     _save(certificate, options["save"], parts, record)

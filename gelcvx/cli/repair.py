@@ -3,11 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gelcvx.display import Report, block
-from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.feasibility.nearest import nearest_target
 
@@ -30,10 +28,10 @@ class NearestMeans(Report):
         return block("Weights exist if these moments may have these means, in the place of 0", rows)
 
 
-def nearest_means(certificate: HullCertificate, divergence: Divergence) -> NearestMeans:
-    statement = certificate.statement
-    if statement.admits_zero(certificate.weight_domain):  # or else ω near 0 would do
+def nearest_means(certificate: HullCertificate) -> NearestMeans:
+    statement, domain = certificate.statement, certificate.weight_domain
+    if statement.admits_zero(domain):  # or else ω near 0 would do
         statement = replace(statement, normalize=True)
     total, sizes = statement.total_weight, statement.matrix.scales(statement.rows.base)
-    found = nearest_target(statement, divergence, total * np.asarray(sizes), lambda posed: posed)
+    found = nearest_target(statement, domain, total * sizes, pose=lambda posed: posed)
     return NearestMeans(found.distance, found.target / total, list(found.moved.index))

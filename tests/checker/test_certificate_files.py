@@ -28,6 +28,8 @@ def path(tmp_path):
     ("name", "data", "statement"),
     [
         ("hull", FRAME, "Position interior"),
+        ("boundary", FRAME.clip(lower=[0, -9]), "only with 3 of the 5 rows at an end"),
+        ("outside", FRAME + 2.5, "Position outside"),
         ("enclosure", FRAME, "Cressie–Read divergence with γ = -1"),
         ("formula", FRAME, "Hypothesis, not checked: this formula is convex between 0 and inf"),
         ("region", LINE, "No θ in the box -inf ≤ mean ≤ inf is strictly feasible"),

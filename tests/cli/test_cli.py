@@ -170,6 +170,16 @@ def test_a_file_of_moments(u, position, status):
     assert record("hull", "U.csv", "-d", "CUE")["position"] == "interior"
 
 
+def test_hull_prints_the_explanation_and_the_repair():
+    file = table(age=[-30, -7, -12, -9], male=[0.5, -0.5, 0.5, -0.5])
+    printed = run("hull", file, status=INFEASIBLE).stdout
+    assert "Its mean can reach at most -7" in printed and "may have these means" in printed
+    # A share p on the second row and the rest on the third misses by (12 − 5p)/14.5 and 2p − 1.
+    p = 26.5 / 34
+    repair = record("hull", file, status=INFEASIBLE)["repair"]
+    assert repair["means"] == pytest.approx({"age": 5 * p - 12, "male": 0.5 - p})
+
+
 def test_moments_with_weights_and_other_columns():
     data = table(id=["a", "b"], u=[-1, 2], c=[3, 1])
     assert "--columns" in run("duality", data, status=BAD_INPUT).stderr

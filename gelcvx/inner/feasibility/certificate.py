@@ -174,7 +174,7 @@ class HullCertificate(Report):
             lines = describe_separation(
                 few.statement, few.multipliers, self.weight_domain, on_boundary, self.statement
             )
-        if self.dropped:
+        if self.dropped and self.position is not Position.OUTSIDE:
             lines.append(f"Left out as redundant: {', '.join(self.dropped)}.")
         return Text("\n".join(lines))
 

@@ -12,7 +12,6 @@ import pandas as pd
 from gelcvx.arrays import Array
 from gelcvx.display import Report
 from gelcvx.divergences.convex import Ends
-from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, certify
 from gelcvx.inner.feasibility.reach import Reach
 from gelcvx.inner.feasibility.threshold import HAIR, Threshold, threshold
@@ -115,10 +114,8 @@ class Widening:
         return _totals(least.feasible)
 
 
-def nearest_target(
-    statement: Statement, divergence: Divergence, scale: Any, pose: Pose
-) -> NearestTarget:
-    domain, target, names = divergence.primal_side.domain, statement.target, list(statement.names)
+def nearest_target(statement: Statement, domain: Ends, scale: Any, pose: Pose) -> NearestTarget:
+    target, names = statement.target, list(statement.names)
     target.claim()  # a target that exact arithmetic cannot read is refused by name
     if scale is not None and not isinstance(target, Between):
         raise ValueError(f"scale applies to a point or to Between, not to {target.describe()}")
