@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from gelcvx.arrays import Array, Index, as_floats, named_matrix, require_finite
+from gelcvx.arrays import Array, Index
 from gelcvx.checker.matrices import largest
-from gelcvx.frames import as_frame
 from gelcvx.numerics.kernels import products, transposed
 from gelcvx.numerics.whitening import Redundant, find_basis, invertible_whitener, sparse_redundancy
 
@@ -22,8 +19,6 @@ from gelcvx.numerics.whitening import Redundant, find_basis, invertible_whitener
 MOST_EXACT_CELLS = 5_000_000
 #: The exact verdict on feasibility solves m × m systems in rationals, so its time grows with m³.
 MOST_CERTIFIED_COLUMNS = 1_500
-#: Every method holds a few m × m matrices, which past this many columns take gigabytes each.
-MOST_COLUMNS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +60,9 @@ class Matrix(ABC):
     def rows(self, kept: Sequence[int] | Index) -> Self:
         return type(self)(self.values[kept])
 
+    def negated(self) -> Self:
+        return type(self)(-self.values)
+
     @property
     def can_be_certified(self) -> bool:
         """Whether the exact verdict on feasibility is quick enough to be the default."""
@@ -87,7 +85,7 @@ class Matrix(ABC):
         """That column, and then X."""
 
     @abstractmethod
-    def with_row(self, row: Array) -> Self: ...
+    def with_row(self, row: Array) -> Matrix: ...
 
     @abstractmethod
     def dense(self) -> Array:
@@ -96,6 +94,10 @@ class Matrix(ABC):
     @abstractmethod
     def redundancy(self) -> tuple[list[int], Redundant]:
         """The columns to keep, and the coefficients of those that they give to rounding error."""
+
+    def redundancy_with(self, row: Array) -> tuple[list[int], Redundant]:
+        """The same, with one more row."""
+        return self.with_row(row).redundancy()
 
     @abstractmethod
     def preconditioned(self, w: Array) -> tuple[Self, Array, list[int]]:
@@ -164,76 +166,3 @@ class Sparse(Matrix):
         factors = first / np.sqrt(np.where(squares > 0, squares, 1.0))
         scaled = Sparse(self.values @ sparse.diags_array(factors))
         return scaled, np.diag(factors), scaled.redundancy()[0]
-
-
-def read_matrix(X: Any, argument: str) -> tuple[Matrix, tuple[str, ...]]:
-    """A copy of a user's matrix, and the names of its columns."""
-    matrix: Matrix
-    if sparse.issparse(X):
-        matrix = _sparse(X, argument)
-        names = tuple(f"U{j}" for j in range(matrix.shape[1]))
-    elif (frame := _frame_with_categories(X)) is not None:
-        matrix, names = _indicators(frame, argument)
-    else:
-        values, names = named_matrix(X, argument, stem="U")
-        matrix = Dense(values.copy(order="K"))
-    if matrix.shape[1] > MOST_COLUMNS:
-        raise ValueError(
-            f"{argument} has {matrix.shape[1]:,} columns; the limit is {MOST_COLUMNS:,}"
-        )
-    return matrix, names
-
-
-def is_plain_matrix(X: Any) -> bool:
-    """Whether X is dense numbers, which need no `read_matrix`."""
-    return type(X) is np.ndarray or not (
-        sparse.issparse(X) or _frame_with_categories(X) is not None
-    )
-
-
-def _sparse(X: Any, argument: str) -> Sparse:
-    if X.dtype.kind not in "biuf":
-        raise TypeError(f"{argument} must hold real numbers, not {X.dtype}")
-    values = sparse.csr_array(X.reshape(-1, 1) if X.ndim == 1 else X, dtype=float, copy=True)
-    if not min(values.shape):
-        raise ValueError(f"{argument} is empty: its shape is {values.shape}")
-    values.sum_duplicates()
-    if (bad := ~np.isfinite(values.data)).any():
-        cell = bad.argmax()
-        row = np.searchsorted(values.indptr, cell, side="right") - 1
-        raise ValueError(
-            f"{argument} has {values.data[cell]} in row {row}, column {values.indices[cell]}"
-        )
-    return Sparse(values)
-
-
-def _frame_with_categories(X: Any) -> pd.DataFrame | None:
-    """X as a pandas frame, if some column has a categorical type."""
-    if isinstance(X, np.ndarray):
-        return None
-    if isinstance(X, pd.Series):
-        X = X.to_frame()
-    if isinstance(X, pd.DataFrame):
-        return X if any(isinstance(dtype, pd.CategoricalDtype) for dtype in X.dtypes) else None
-    frame = nw.from_native(X, pass_through=True, eager_only=True)
-    dtypes = frame.schema.dtypes() if isinstance(frame, nw.DataFrame) else []
-    return as_frame(X) if any(dtype in (nw.Categorical, nw.Enum) for dtype in dtypes) else None
-
-
-def _indicators(frame: pd.DataFrame, argument: str) -> tuple[Sparse, tuple[str, ...]]:
-    """One column named "column=level" for each level of each categorical. Numbers stay as given."""
-    blocks, names, n = [], [], len(frame)
-    for label, column in frame.items():
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            codes, levels = column.cat.codes.to_numpy(), column.cat.categories
-            if (codes < 0).any():
-                raise ValueError(f"{argument} has no category in row {codes.argmin()} of {label!r}")
-            entries = np.ones(n), codes.astype(np.int32), np.arange(n + 1)
-            blocks.append(sparse.csr_array(entries, shape=(n, len(levels))))
-            names += [f"{label}={level}" for level in levels]
-        else:
-            values = as_floats(column, f"column {label!r} of {argument}")[:, None]
-            require_finite(values, f"column {label!r} of {argument}")
-            blocks.append(sparse.csr_array(values))
-            names.append(str(label))
-    return _sparse(sparse.hstack(blocks, format="csr"), argument), tuple(names)

@@ -24,8 +24,9 @@ from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.feasibility.linear_programs import check_feasibility
 from gelcvx.inner.feasibility.nearest import NearestTarget, nearest_target
 from gelcvx.inner.feasibility.tightest import TightestBounds, tightest_bounds
-from gelcvx.inner.matrices import Dense, read_matrix
+from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods.ladder import Newton, as_method
+from gelcvx.inner.reading import read_matrix
 from gelcvx.inner.rows import Rows
 from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import solve_directly, solve_statement
@@ -194,7 +195,7 @@ class Problem(Report):
 
     def __str__(self) -> str:
         statement, base = self.statement, self.statement.rows.base
-        storage = type(statement.matrix).__name__.lower()
+        storage = "dense" if isinstance(statement.matrix, Dense) else "sparse"
         rows = [
             ("X", "{} × {}, {}".format(*statement.matrix.shape, storage)),
             ("target", statement.target.describe()),

@@ -24,9 +24,9 @@ from gelcvx.divergences.family import as_divergence
 from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.enclosure.result import Enclosure
 from gelcvx.inner.feasibility.certificate import HullCertificate
-from gelcvx.inner.matrices import is_plain_matrix
 from gelcvx.inner.methods.ladder import NEWTON
 from gelcvx.inner.problem import Problem
+from gelcvx.inner.reading import is_plain_matrix
 from gelcvx.inner.solution import Solution
 from gelcvx.inner.solve import solve_directly, solve_statement
 from gelcvx.inner.targets import per_column

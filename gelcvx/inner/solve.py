@@ -77,7 +77,8 @@ def judged(
         candidate = next(candidates)
     if not candidate.interior:
         if not can_certify(statement):
-            candidate = first_accurate(candidate, candidates)
+            if not candidate.separates:
+                candidate = first_accurate(candidate, candidates)
             return _judged_in_floats(statement, divergence, method, candidate)
         certificate = certify(statement, F.domain, candidate.lam)
     if certificate is None or certificate.position is Position.INTERIOR:

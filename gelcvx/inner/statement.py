@@ -122,8 +122,9 @@ class Statement:
         if values[fixed].any():
             lead = int(self.normalize)
             means = np.r_[[1.0] * lead, values[fixed] / self.total_weight]
-            matrix = (matrix.with_constant() if lead else matrix).with_row(means)
-        _, redundant = matrix.redundancy()
+            _, redundant = (matrix.with_constant() if lead else matrix).redundancy_with(means)
+        else:
+            _, redundant = matrix.redundancy()
         return [fixed[j - lead] for j in redundant], redundant
 
     @cached_property

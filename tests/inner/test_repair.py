@@ -22,7 +22,7 @@ def test_a_repair_matches_a_plain_program_and_nothing_tighter_works(seed, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_so_does_one_from_a_working_set(kind, monkeypatch):
     monkeypatch.setattr(reach, "_ALL_AT_ONCE", 0)
-    outcome, error, faults = compare(case(13, kind, rows=(900, 901)), kind)
+    outcome, error, faults = compare(case(10, kind, rows=(900, 901)), kind)
     assert outcome == "repaired" and error < 1e-7 and not faults
 
 

@@ -26,8 +26,8 @@ from gelcvx.inner.enclosure.inequalities import bounds_with_inequalities
 from gelcvx.inner.enclosure.refinement import Equations
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, certify
 from gelcvx.inner.feasibility.general import exact_fixed_totals
-from gelcvx.inner.matrices import read_matrix
 from gelcvx.inner.methods.ladder import NEWTON
+from gelcvx.inner.reading import read_matrix
 from gelcvx.inner.solve import judged, solve_statement
 from gelcvx.inner.statement import Statement
 from gelcvx.numerics.rationals import to_column, to_fractions, to_text

@@ -27,7 +27,7 @@ from gelcvx.inner.feasibility.working_set import (
     SmallWitness,
     is_about_the_hull,
 )
-from gelcvx.inner.matrices import is_plain_matrix, read_matrix
+from gelcvx.inner.reading import is_plain_matrix, read_matrix
 from gelcvx.inner.statement import HULL, Statement
 from gelcvx.inner.targets import Between
 from gelcvx.numerics.rationals import to_fractions, to_text

@@ -18,7 +18,7 @@ def free_direction(statement: Statement, G: Convex) -> HullCertificate | None:
     if statement.normalize or G.has_zero_inside:
         return None
     rows, sign = statement.rows, 1.0 if G.domain[1] <= 0 else -1.0
-    X = type(statement.matrix)(sign * statement.matrix.values)
+    X = statement.matrix if sign > 0 else statement.matrix.negated()
     if rows.bounded:
         X = X.rows(np.flatnonzero(np.isinf(rows.upper if sign > 0 else rows.lower)))
     if not (n := X.shape[0]):

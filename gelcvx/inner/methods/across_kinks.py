@@ -35,6 +35,8 @@ def across_kinks(form: Form, G: Convex, F: Convex, mu: Array, s: Array) -> tuple
             step = model.step(_DAMPING)
         except np.linalg.LinAlgError:
             break
+        if not np.isfinite(step.s).all():  # the target's own program found no step
+            break
         move, s = step.mu - mu, step.s
         line = (form, G, knots, v, form.X.apply(move), float(move @ form.totals.goal(s)))
         length = _LONGEST if form.totals.rest is None else 1.0
