@@ -49,3 +49,10 @@ from .studies import designs as designs
 from .studies.monte_carlo import monte_carlo as monte_carlo
 from .studies.store import load_study as load_study
 from .theorem import TheoremReport as TheoremReport
+from .weighting.balancing import balance as balance
+from .weighting.calibration import calibrate as calibrate
+from .weighting.effects import Balance as Balance
+from .weighting.estimate import WeightedEstimate as WeightedEstimate
+from .weighting.failure import NoWeightsError as NoWeightsError
+from .weighting.failure import Repair as Repair
+from .weighting.survey import Calibration as Calibration

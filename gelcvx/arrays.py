@@ -85,6 +85,12 @@ def row_labels(values: object) -> Any:
     return index if hasattr(index, "equals") else None
 
 
+def shared_index(*values: object, n: int | None = None) -> Any:
+    """The index of the first pandas object among these aligned ones that has n rows, or None."""
+    indexes = (index for _, index in _indexes(("", value) for value in values))
+    return next((index for index in indexes if n in (None, len(index))), None)
+
+
 def require_aligned(arguments: Mapping[str, Any], n: int | None = None) -> None:
     """Rows are matched by position, so pandas objects must agree on their order.
 

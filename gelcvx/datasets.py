@@ -1,4 +1,4 @@
-"""Two public data sets, both by way of Wooldridge's *Introductory Econometrics*."""
+"""Public data sets. data/README.md gives their sources."""
 
 from importlib.resources import files
 
@@ -20,3 +20,18 @@ def mroz() -> pd.DataFrame:
 def card() -> pd.DataFrame:
     """The 3,010 men of Card (1995), "Using geographic variation in college proximity"."""
     return _load("card.csv")
+
+
+def api_clusters() -> pd.DataFrame:
+    """All 183 schools of 15 districts, drawn from California's 757, with test scores for 2000."""
+    return _load("apiclus1.csv")
+
+
+def api_strata() -> pd.DataFrame:
+    """200 of California's 6,194 schools, drawn within three types, with test scores for 2000."""
+    return _load("apistrat.csv")
+
+
+def lalonde() -> pd.DataFrame:
+    """185 trainees and 429 controls, from LaLonde (1986) and Dehejia and Wahba (1999)."""
+    return _load("lalonde.csv")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gelcvx.arrays import require_aligned
+from gelcvx.arrays import Index, require_aligned
 from gelcvx.display import abridged
 
 #: A categorical with more levels than this is nearly always a number or an identifier misread.
@@ -71,8 +71,11 @@ def as_column(values: Any) -> Any:
 def _to_pandas(values: Any) -> Any:
     """One column, without the help of PyArrow, which Polars' own conversion needs."""
     if values.dtype in (nw.Categorical, nw.Enum):
-        order = values.dtype.categories if values.dtype == nw.Enum else None
-        return pd.Categorical(values.to_list(), categories=order)
+        text = values.cast(nw.String)
+        is_ordered = values.dtype == nw.Enum
+        levels = list(values.dtype.categories if is_ordered else sorted(text.drop_nulls().unique()))
+        codes = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
+        return pd.Categorical.from_codes(codes.to_numpy(), levels)
     if values.dtype.is_integer() and values.null_count():
         return pd.array(values.to_list())  # floats would merge long identifiers
     return pd.Series(values.to_list()) if values.dtype.is_nested() else values.to_numpy()
@@ -108,6 +111,33 @@ def is_known(values: pd.Series) -> NDArray[np.bool_]:
         raise TypeError(f"column {values.name!r} holds containers, not numbers or text") from None
     filled = [not isinstance(level, str) or bool(level.strip()) for level in levels.tolist()]
     return np.array([*filled, False])[codes]
+
+
+def require_known(values: pd.Series, known: NDArray[np.bool_] | None = None) -> None:
+    """Name the first row that is not `known`, which by default is the first missing cell."""
+    known = is_known(values) if known is None else known
+    if not known.all():
+        row = row_label(known.argmin(), np.ones(len(known), dtype=bool), values.index)
+        count = len(known) - np.count_nonzero(known)
+        others = f" and {count - 1:,} more" if count > 1 else ""
+        raise ValueError(
+            f"column {values.name!r} has a missing value in {row}{others}. Fill it in, or leave "
+            "the row out of the data"
+        )
+
+
+def as_codes(ids: pd.Series) -> tuple[Index, pd.Index]:
+    """Each cell's place among the distinct ones, or −1 if it is missing; and those cells."""
+    known = is_known(ids)
+    if ids.dtype.kind == "f" and known.any():
+        largest = np.abs(np.asarray(ids[known].array)).max()
+        if np.spacing(largest) > 1:
+            raise ValueError(
+                f"{ids.name} holds {ids.dtype} ids as large as {largest:.6g}, where neighbouring "
+                "ids are rounded to one. Read them as integers ('Int64') or as text."
+            )
+    codes, levels = pd.factorize(ids)
+    return np.where(known, codes, -1), levels
 
 
 def clean(values: pd.Series, complete: NDArray[np.bool_], is_value: bool) -> Any:

@@ -23,7 +23,7 @@ def describe(
     solution = solve(U, divergence, frequency_weights=frequency_weights)
     omega, counts = solution.raw_weights, solution.counts
     n = counts.sum()
-    scaled = n * solution.probabilities / counts  # nπ, for one observation in each row
+    scaled = n * solution.normalized_weights / counts  # nπ, for one observation in each row
     distance = np.nan
     if solution.status is Status.OPTIMAL:
         constrained = solve(U, divergence, normalize=True, frequency_weights=frequency_weights)

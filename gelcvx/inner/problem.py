@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from copy import copy
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from gelcvx.arrays import NONE, require_aligned, row_labels
+from gelcvx.arrays import require_aligned, row_labels
 from gelcvx.display import Report, block
 from gelcvx.divergences.convex import Convex
 from gelcvx.divergences.divergence import Divergence
@@ -25,11 +23,11 @@ from gelcvx.inner.feasibility.linear_programs import check_feasibility
 from gelcvx.inner.feasibility.nearest import NearestTarget, nearest_target
 from gelcvx.inner.feasibility.tightest import TightestBounds, tightest_bounds
 from gelcvx.inner.matrices import Dense
-from gelcvx.inner.methods.ladder import Newton, as_method
+from gelcvx.inner.methods.ladder import as_method
 from gelcvx.inner.reading import read_matrix
 from gelcvx.inner.rows import Rows
-from gelcvx.inner.solution import Solution
-from gelcvx.inner.solve import solve_directly, solve_statement
+from gelcvx.inner.solution import Observations, Solution
+from gelcvx.inner.solve import solve_by_any_route
 from gelcvx.inner.statement import Statement
 from gelcvx.inner.user_target import as_target
 from gelcvx.inner.worst_case import WorstCase, worst_case
@@ -71,8 +69,7 @@ class Problem(Report):
         if base_weights is not None or bounds is not None:
             labelled = X if hasattr(X, "shape") else None
             require_aligned({"X": labelled, "base_weights": base_weights, "bounds": bounds})
-        #: The labels of the rows, if they have any, by which an outcome is checked.
-        self._rows = None if (labels := row_labels(X)) is None else pd.DataFrame(index=labels)
+        self.observations = Observations(row_labels(X))
         self.statement = Statement(matrix, names, rows, as_target(target, names), bool(normalize))
         self.statement.target.beside(matrix, rows.base).require_attainable()
 
@@ -80,6 +77,11 @@ class Problem(Report):
     def names(self) -> tuple[str, ...]:
         """The names of the columns, in the order of the totals."""
         return self.statement.names
+
+    @property
+    def X(self) -> Any:
+        """A copy of the matrix, as an array or a sparse array. Certificates verify against it."""
+        return self.statement.matrix.values.copy()
 
     def primal(self) -> cp.Problem:
         """The unsolved primal. ω is ``problem.var_dict["omega"]``.
@@ -126,15 +128,9 @@ class Problem(Report):
 
         Infeasibility is a status of the result, not an exception.
         """
-        chosen, statement = as_method(method, solver), self.statement
-        plain = statement.is_homogeneous and statement.rows.are_counts
-        if not (plain and isinstance(chosen, Newton) and isinstance(statement.matrix, Dense)):
-            return solve_statement(statement, self.divergence, chosen)
-        U, counts, normalize = statement.U, statement.rows.base, statement.normalize
-        found = solve_directly(U, self.divergence, counts, NONE, self.names, normalize)
-        if isinstance(found, Solution):
-            return found
-        return solve_statement(statement, self.divergence, chosen, hint=found)
+        found = solve_by_any_route(self.statement, self.divergence, as_method(method, solver))
+        found.observations = self.observations
+        return found
 
     def check_duality(self, *, solver: str = "CLARABEL", enclose: bool = False) -> DualityReport:
         """Solve the primal from F and the dual from G, and compare them as Theorem 1 does.
@@ -143,7 +139,9 @@ class Problem(Report):
         them. That needs G and F to be a conjugate pair.
         """
         enclosure = self.enclose() if enclose else None
-        return check_statement(self.statement, self.divergence, solver, enclosure)
+        report = check_statement(self.statement, self.divergence, solver, enclosure)
+        report.primal.observations = report.dual.observations = self.observations
+        return report
 
     def check_hull(self, *, solver: str = "CLARABEL") -> HullCertificate:
         """Do weights strictly inside the domain of F meet the constraints, or only at its ends?
@@ -184,14 +182,11 @@ class Problem(Report):
 
         The weights meet the target and the bounds. Unless the target fixes their sum, it is Σ d_i.
         """
-        require_aligned({"X": self._rows, "y": y})
+        require_aligned({"X": self.observations, "y": y})
         return worst_case(self.statement, self.divergence, y, radius)
 
     def _with(self, statement: Statement) -> Problem:
-        """The problem of a statement that needs no checking."""
-        problem = copy(self)
-        problem.statement = statement
-        return problem
+        return pose(statement, self.divergence, self.observations)
 
     def __str__(self) -> str:
         statement, base = self.statement, self.statement.rows.base
@@ -208,3 +203,11 @@ class Problem(Report):
         if statement.normalize:
             rows.append(("normalize", "Σ d_i ω_i = Σ d_i"))
         return block(f"{self.divergence.name} problem", rows)
+
+
+def pose(statement: Statement, divergence: Divergence, observations: Observations) -> Problem:
+    """The problem of a statement that needs no checking."""
+    problem = Problem.__new__(Problem)
+    problem.statement, problem.divergence = statement, divergence
+    problem.observations = observations
+    return problem

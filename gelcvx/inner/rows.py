@@ -63,6 +63,11 @@ class Rows:
         """Whether the base weights are whole numbers, as of repeated rows."""
         return bool(np.all(self.base == np.floor(self.base)))
 
+    @property
+    def unit(self) -> float:
+        """Tolerances suit base weights of about 1. Dividing by this power of two rounds nothing."""
+        return 2.0 ** round(np.log2(self.base.mean()))
+
     def subset(self, rows: Sequence[int] | Index) -> Rows:
         if not self.bounded:
             return Rows(self.base[rows])

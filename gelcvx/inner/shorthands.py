@@ -18,6 +18,7 @@ from gelcvx.arrays import (
     column_labels,
     column_names,
     require_aligned,
+    row_labels,
 )
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.divergences.family import as_divergence
@@ -27,7 +28,7 @@ from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.methods.ladder import NEWTON
 from gelcvx.inner.problem import Problem
 from gelcvx.inner.reading import is_plain_matrix
-from gelcvx.inner.solution import Solution
+from gelcvx.inner.solution import Observations, Solution
 from gelcvx.inner.solve import solve_directly, solve_statement
 from gelcvx.inner.targets import per_column
 
@@ -82,10 +83,12 @@ def solve(
     lam = NONE if start is None else _as_start(start, U, matrix.shape[1])
     labels = None if matrix is U else column_labels(U)
     found = solve_directly(matrix, member, counts, lam, labels, normalize)
-    if isinstance(found, Solution):
-        return found
-    statement = as_problem(U, member, frequency_weights, normalize=normalize).statement
-    return solve_statement(statement, member, NEWTON, hint=found)
+    if not isinstance(found, Solution):
+        statement = as_problem(U, member, frequency_weights, normalize=normalize).statement
+        found = solve_statement(statement, member, NEWTON, hint=found)
+    if matrix is not U:
+        found.observations = Observations(row_labels(U))
+    return found
 
 
 def _as_start(start: Any, U: ArrayLike, m: int) -> Array:

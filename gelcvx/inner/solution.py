@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gelcvx.arrays import Array
+from gelcvx.arrays import NONE, Array
 from gelcvx.display import Report, abridged, block
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate
@@ -74,6 +74,17 @@ class Columns(NamedTuple):
         return cls(statement.names, totals, binds, statement.dropped, statement.is_homogeneous)
 
 
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """What the rows stand for: their labels, and any sampling weights that they already include."""
+
+    index: Any = None
+    sampling_weights: Array = field(default_factory=NONE.view)
+
+
+UNLABELLED = Observations()
+
+
 # Freezing it would add a tenth to the time of a small solve.
 @dataclass(repr=False, eq=False, kw_only=True)
 class Solution(Report):
@@ -100,6 +111,7 @@ class Solution(Report):
     columns: Any  # `Columns`; or just their labels or None, if every total is fixed at 0
     mu: float | None = None
     certificate: HullCertificate | None = None
+    observations: Observations = UNLABELLED
 
     @property
     def _columns(self) -> Columns:
@@ -130,12 +142,26 @@ class Solution(Report):
         return self.base_weights if len(self.base_weights) else np.ones(len(self.raw_weights))
 
     @property
-    def probabilities(self) -> Array:
+    def normalized_weights(self) -> Array:
         """d_i ω_i / Σ d_j ω_j, which is Equation 7. NaN if the weights sum to 0."""
-        mass = self.counts * self.raw_weights
+        return self._shares(self.counts)
+
+    @property
+    def probabilities(self) -> Any:
+        """The distribution of the observations under which the user's own moments hold.
+
+        It is Equation 7, with any sampling weights of the model as a factor. It is a Series if the
+        rows have labels: a frame's index, or the clusters.
+        """
+        index, sampling = self.observations.index, self.observations.sampling_weights
+        shares = self._shares(self.counts * sampling if len(sampling) else self.counts)
+        return shares if index is None else pd.Series(shares, index, name="probability")
+
+    def _shares(self, base: Array) -> Array:
+        mass = base * self.raw_weights
         total, noise = mass.sum(), 0.0
         if self.divergence.allows_negative_weights:
-            noise = _WEIGHT_ROUNDING * self.counts.sum()
+            noise = _WEIGHT_ROUNDING * base.sum()
         return mass / (total if abs(total) > noise else np.nan)
 
     @property

@@ -9,8 +9,9 @@ from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, can_certify, certify
 from gelcvx.inner.limit_cases import if_unbounded, off_the_interior, with_no_weights
+from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods.candidate import Candidate
-from gelcvx.inner.methods.ladder import NEWTON, Method, first_accurate
+from gelcvx.inner.methods.ladder import NEWTON, Method, Newton, first_accurate
 from gelcvx.inner.methods.newton import MOST_PASSES, SINGULAR, STATIONARY, ascend
 from gelcvx.inner.solution import Columns, Solution, Status
 from gelcvx.inner.statement import Statement
@@ -28,16 +29,18 @@ def solve_directly(
     start: Array,
     labels: Any,
     normalize: bool,
+    target: Array = NONE,
 ) -> Solution | Array:
-    """Theorem 1's problem, or the constrained pair, by the compiled loop alone.
+    """Fixed totals, which are 0 by default, with a dense U and no bounds: by the compiled loop.
 
     Convergence shows U to be finite and of full rank, so nothing else need read it. If the loop
     fails, the result is a hint for `solve_statement`.
     """
-    XT, target = transposed(U), NONE
+    XT = transposed(U)
     if normalize:
-        XT, target = np.vstack([np.ones(len(U)), XT]), np.zeros(len(XT) + 1)
-        target[0] = counts.sum() if len(counts) else len(U)
+        totals = target if len(target) else np.zeros(len(XT))
+        XT = np.vstack([np.ones(len(U)), XT])
+        target = np.concatenate([[counts.sum() if len(counts) else len(U)], totals])
     passes = _FEW_PASSES if XT.size > _LARGE else MOST_PASSES
     found = ascend(XT, divergence.dual_side, start, counts=counts, target=target, passes=passes)
     if not found.converged:
@@ -54,6 +57,21 @@ def solve_directly(
         columns=labels,
         mu=float(found.lam[0]) if normalize else None,
     )
+
+
+def solve_by_any_route(statement: Statement, divergence: Divergence, method: Method) -> Solution:
+    """Try the compiled loop first, where it applies."""
+    rows, is_dense = statement.rows, isinstance(statement.matrix, Dense)
+    if not (isinstance(method, Newton) and is_dense and statement.has_only_equalities):
+        return solve_statement(statement, divergence, method)
+    unit, totals = rows.unit, statement.fixed_totals
+    base, normalize = rows.base / unit, statement.normalize
+    found = solve_directly(statement.U, divergence, base, NONE, None, normalize, totals / unit)
+    if not isinstance(found, Solution):
+        return solve_statement(statement, divergence, method, hint=found)
+    binds = np.ones(len(totals), dtype=bool)
+    columns = Columns(statement.names, totals, binds, (), statement.is_homogeneous)
+    return replace(found, value=unit * found.value, base_weights=rows.base, columns=columns)
 
 
 def solve_statement(

@@ -90,6 +90,15 @@ class Statement:
         return not (self._split[0].any() or self.rows.bounded)
 
     @property
+    def fixed_totals(self) -> Array:
+        """The one value that the target allows each total, or else NaN."""
+        return self._split[0]
+
+    @property
+    def has_only_equalities(self) -> bool:
+        return self._split[1] is None and not self.rows.bounded
+
+    @property
     def is_fixed(self) -> Any:
         """For each total, whether the target allows it one value only."""
         return ~np.isnan(self._split[0])

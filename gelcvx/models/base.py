@@ -100,7 +100,7 @@ class Model(Report):
             return self.problem(theta, divergence, **options).solve(method=method, solver=solver)
         U = self.system.frame(as_theta(theta, self.system.names))
         counts = self.system.frequency_weights
-        return solve(
+        found = solve(
             U,
             divergence,
             method=method,
@@ -109,6 +109,8 @@ class Model(Report):
             frequency_weights=counts,
             **options,
         )
+        found.observations = self.system.observations
+        return found
 
     def check_hull(
         self,

@@ -15,6 +15,7 @@ from gelcvx.arrays import (
     column_names,
     require_aligned,
     require_finite,
+    shared_index,
 )
 from gelcvx.frames import as_frame
 from gelcvx.models.base import PER_ROW, Model, with_columns
@@ -60,14 +61,17 @@ class MomentModel(Model):
             raise ValueError("start is empty; solve() handles moments with no parameter")
         theta = as_theta(start, names, "start")
         user = UserFunction.of(function, jacobian, data, theta)
-        rows = {"data": data, **sampling}
+        rows, index = {"data": data, **sampling}, shared_index(data, n=user.shape[0])
         # A frame that the function builds from arrays is numbered from 0, which says nothing.
-        if sampling and user.index is not None and not _is_default(user.index):
-            rows["the function's value"] = pd.Series(index=user.index)
+        if user.index is not None and not _is_default(user.index):
+            index = user.index
+            if sampling:
+                rows["the function's value"] = pd.Series(index=index)
         require_aligned(rows, user.shape[0])
         if any(isinstance(sampling.get(key), str) for key in PER_ROW):
             sampling = with_columns(sampling, as_frame(data))
-        self._adopt(function_system(user, theta, names, Sampling.of(user.complete, **sampling)))
+        design = Sampling.of(user.complete, index, **sampling)
+        self._adopt(function_system(user, theta, names, design))
 
     @classmethod
     def mean(
@@ -75,9 +79,8 @@ class MomentModel(Model):
     ) -> Self:
         """The model of the means of the columns of `data`.
 
-        Columns in `known` have those means, which sharpens the estimates of the others; the fit's
-        probabilities are then calibration weights. To calibrate on every column, call
-        ``MomentModel.mean(data).solve(targets, divergence, normalize=True)``.
+        Columns in `known` have those means, which sharpens the estimates of the others. For survey
+        weights, use `calibrate`.
         """
         require_aligned({"data": data, **sampling})
         values = np.array(as_matrix(data, "data"))
@@ -85,7 +88,8 @@ class MomentModel(Model):
         require_finite(values, "data", columns, allow_nan=True)
         user, start, names = mean_function(values, columns, known or {})
         model = cls.__new__(cls)
-        model._adopt(function_system(user, start, names, Sampling.of(user.complete, **sampling)))
+        design = Sampling.of(user.complete, shared_index(data, n=len(values)), **sampling)
+        model._adopt(function_system(user, start, names, design))
         return model
 
 

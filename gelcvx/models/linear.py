@@ -12,6 +12,8 @@ from gelcvx.arrays import (
     Array,
     iv_matrices,
     require_aligned,
+    row_labels,
+    shared_index,
 )
 from gelcvx.frames import as_frame
 from gelcvx.models.base import PER_ROW, Model, with_columns
@@ -37,7 +39,7 @@ class IVModel(Model):
     def __init__(self, y: ArrayLike, D: ArrayLike, W: ArrayLike, **sampling: Any) -> None:
         (response, _), (regressors, names), (instruments, instrument_names) = iv_matrices(y, D, W)
         require_aligned({"y": y, "D": D, "W": W, **sampling})
-        design = Sampling.of(np.ones(len(response), dtype=bool), **sampling)
+        design = Sampling.of(np.ones(len(response), dtype=bool), shared_index(y, D, W), **sampling)
         self._adopt(
             linear_system(response[:, 0], regressors, instruments, names, instrument_names, design)
         )
@@ -58,7 +60,7 @@ class IVModel(Model):
         per_row = {key: sampling[key] for key in PER_ROW if key in sampling}
         given = Sampling.of(np.ones(len(frame), dtype=bool), **per_row)
         parts = build_matrices(formula, frame, given.used, given.counts)
-        design = Sampling.of(parts.complete | ~given.used, **sampling)
+        design = Sampling.of(parts.complete | ~given.used, row_labels(data), **sampling)
         system = linear_system(parts.y, parts.D, parts.W, parts.names, parts.instruments, design)
         parts.require_endogeneity(system)
         model = cls.__new__(cls)

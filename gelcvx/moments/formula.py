@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gelcvx.arrays import NONE, Array
 from gelcvx.display import abridged
-from gelcvx.frames import clean, column, is_known, row_label
+from gelcvx.frames import clean, column, is_known, require_known, row_label
 from gelcvx.moments.syntax import Parsed, parse
 from gelcvx.moments.system import System
 from gelcvx.moments.transforms import COUNTING, transforms
@@ -63,7 +63,11 @@ class Matrices:
 
 
 def build_matrices(
-    formula: str, frame: pd.DataFrame, present: NDArray[np.bool_], counts: Array = NONE
+    formula: str,
+    frame: pd.DataFrame,
+    present: NDArray[np.bool_],
+    counts: Array = NONE,
+    full_rank: bool = True,
 ) -> Matrices:
     """Evaluate the formula on the rows that are `present` and have every variable that it uses.
 
@@ -84,13 +88,24 @@ def build_matrices(
     data = pd.DataFrame(rows, index=pd.RangeIndex(int(complete.sum())))
     counts = counts[complete[present]] if len(counts) else NONE
     with np.errstate(all="ignore"):
-        found, endogenous = _as_if_repeated(parsed, data, counts, formula)
+        found, endogenous = _as_if_repeated(parsed, data, counts, formula, full_rank)
     (_, response), (_, names), (_, instruments) = found
     if response != tuple(map(_label, parsed.parts.y)):
         shown = abridged(response, 4)
         raise ValueError(f"the response must be one numeric column, not {shown}")
     y, D, W = (_spread(matrix, labels, complete, frame.index) for matrix, labels in found)
     return Matrices(y[:, 0], D, W, names, instruments, complete, endogenous)
+
+
+def every_level(formula: str, frame: pd.DataFrame) -> Matrices:
+    """`build_matrices` with a column for every level of a category. No cell may be missing."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula must be a string, not {type(formula).__name__}")
+    if (parsed := parse(formula)).endogenous:
+        raise ValueError(f"the formula {formula!r} has a bracket, which is for instruments")
+    for name in _columns_used(parsed, frame):
+        require_known(column(frame, name))
+    return build_matrices(formula, frame, np.ones(len(frame), dtype=bool), full_rank=False)
 
 
 def _columns_used(parsed: Parsed, frame: pd.DataFrame) -> list[str]:
@@ -111,12 +126,12 @@ def _label(term: Any) -> str:
 
 
 def _as_if_repeated(
-    parsed: Parsed, data: pd.DataFrame, counts: Array, formula: str
+    parsed: Parsed, data: pd.DataFrame, counts: Array, formula: str, full_rank: bool
 ) -> tuple[_Matrices, dict[str, list[int]]]:
     """A term such as poly(x, 2) or I(x - x.mean()) depends on how often each row occurs."""
     others = sorted((parsed.functions | parsed.methods) - COUNTING)
     if not (others and counts.max(initial=1) > 1):
-        return _materialize(parsed, data, counts, formula)
+        return _materialize(parsed, data, counts, formula, full_rank)
     if counts.sum() > MOST_REPEATED:
         raise ValueError(
             f"{others[0]}() may depend on how often each row occurs, and the frequency weights sum "
@@ -124,18 +139,22 @@ def _as_if_repeated(
         )
     repeats = counts.astype(np.intp)
     repeated = data.take(np.repeat(np.arange(len(data)), repeats)).reset_index(drop=True)
-    found, endogenous = _materialize(parsed, repeated, NONE, formula)
+    found, endogenous = _materialize(parsed, repeated, NONE, formula, full_rank)
     first_copies = np.cumsum(repeats) - repeats
     return [(matrix[first_copies], labels) for matrix, labels in found], endogenous
 
 
 def _materialize(
-    parsed: Parsed, data: pd.DataFrame, counts: Array, formula: str
+    parsed: Parsed, data: pd.DataFrame, counts: Array, formula: str, full_rank: bool
 ) -> tuple[_Matrices, dict[str, list[int]]]:
     """y, D and W with their labels, and the columns of each endogenous term."""
     try:
         made = parsed.parts.get_model_matrix(
-            data, na_action="ignore", context=transforms(counts), output="numpy"
+            data,
+            na_action="ignore",
+            context=transforms(counts),
+            output="numpy",
+            ensure_full_rank=full_rank,
         )
         matrices = [
             (np.asarray(m).astype(np.float64, casting="same_kind"), m.model_spec.column_names)

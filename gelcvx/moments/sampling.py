@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gelcvx.arrays import NONE, Array, Index, as_floats, column_labels
-from gelcvx.frames import as_column, as_frame, is_known
+from gelcvx.frames import as_codes, as_column, as_frame
+from gelcvx.inner.solution import Observations
 from gelcvx.moments.base import Moments, times
 from gelcvx.moments.mixed import Mixed, Sums, Window
 from gelcvx.numerics.whitening import find_basis
@@ -31,6 +32,7 @@ class Sampling:
     missing : How many rows were dropped for a missing value.
     counts, weights : Frequency weights and sampling weights of mean 1, or NONE.
     labels : Each row's cluster number, if rows are clustered.
+    index : The ids of the clusters; or else the labels of the rows, if they came with any.
     """
 
     used: NDArray[np.bool_]
@@ -40,11 +42,14 @@ class Sampling:
     labels: Index | None
     smoothing: str | None
     bandwidth: int | None
+    index: Any
 
     @classmethod
     def of(
         cls,
         complete: NDArray[np.bool_],
+        index: Any = None,
+        /,
         *,
         clusters: ArrayLike | None = None,
         frequency_weights: ArrayLike | None = None,
@@ -68,7 +73,7 @@ class Sampling:
                 f"frequency_weights count rows, so they are whole numbers, but row {row} has "
                 f"{counts[row]}. Inverse probabilities of selection go in sampling_weights."
             )
-        labels = None if clusters is None else _cluster_numbers(clusters, n)
+        labels, ids = (None, None) if clusters is None else _cluster_numbers(clusters, n)
         used = complete if labels is None else complete & (labels >= 0)
         for vector in (v for v in (counts, weights) if len(v)):
             used = used & ~np.isnan(vector)
@@ -81,9 +86,13 @@ class Sampling:
         if len(weights):
             weights = weights / weights.max()  # their sum could overflow
             weights = weights / np.average(weights, weights=counts if len(counts) else None)
-        labels = None if labels is None else pd.factorize(labels[used])[0]
+        if labels is not None and ids is not None:
+            labels, present = pd.factorize(labels[used])
+            index = ids[present].rename("cluster")
+        elif index is not None and not used.all():
+            index = index[used]
         kernel = smoothing.lower() if isinstance(smoothing, str) else smoothing
-        design = cls(used, missing, counts, weights, labels, kernel, bandwidth)
+        design = cls(used, missing, counts, weights, labels, kernel, bandwidth, index)
         design._check_smoothing()
         return design
 
@@ -125,6 +134,18 @@ class Sampling:
         lags = np.abs(np.arange(-half, half + 1))
         window = 1 - lags / (half + 1) if self.smoothing == "bartlett" else np.ones(len(lags))
         return window / window.sum()
+
+    def of_the_rows(self, is_adjusted: bool) -> Observations:
+        """What the rows of U stand for. A cluster or a window has no one sampling weight."""
+        index, weights = self.index, self.weights
+        if self.labels is not None or self.bandwidth:
+            weights = NONE
+        if index is not None and self.bandwidth:
+            index = index[self.bandwidth : -self.bandwidth]
+        if is_adjusted:
+            index = None if index is None else pd.Index([*index, "adjustment"], dtype=object)
+            weights = np.append(weights, 1.0) if len(weights) else NONE
+        return Observations(index, weights)
 
     def wrap(self, base: Moments, *, weighted: bool = False) -> Moments:
         """The moments whose rows GEL treats as independent. `weighted`: `base` has the weights."""
@@ -200,22 +221,14 @@ def _column(values: ArrayLike, n: int, argument: str) -> NDArray[np.generic]:
     return column.ravel()
 
 
-def _cluster_numbers(clusters: Any, n: int) -> Index:
-    """A number for each distinct id, and −1 where the id is missing or blank."""
+def _cluster_numbers(clusters: Any, n: int) -> tuple[Index, pd.Index]:
+    """A number for each distinct id, or −1 where the id is missing or blank; and the ids."""
     cells = _column(clusters, n, "clusters")
     if column_labels(clusters) is not None:
         clusters = as_frame(clusters).iloc[:, 0]
     # `cells` went through NumPy, which turns integers with a gap into floats and merges long ones.
-    ids = pd.Series(as_column(clusters) if np.ndim(clusters) == 1 else cells, name="clusters")
-    known = is_known(ids)
-    if ids.dtype.kind == "f" and known.any():
-        values = np.asarray(ids[known].array)
-        if np.spacing(np.abs(values).max()) > 1:
-            raise ValueError(
-                f"clusters holds {ids.dtype} ids as large as {np.abs(values).max():.6g}, where "
-                "neighbouring ids are rounded to one. Read them as integers ('Int64') or as text."
-            )
-    return np.where(known, pd.factorize(ids)[0], -1)
+    ids = as_column(clusters) if np.ndim(clusters) == 1 else cells
+    return as_codes(pd.Series(ids, name="clusters"))
 
 
 def _weights(values: ArrayLike | None, n: int, argument: str) -> Array:

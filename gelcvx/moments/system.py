@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from gelcvx.arrays import Array, Index, require_positive
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.problem import Problem
 from gelcvx.inner.rows import Rows
+from gelcvx.inner.solution import Observations
 from gelcvx.moments.base import Moments, times
 from gelcvx.moments.exact_rows import ExactRows, can_be_fitted, lone_rows, tied_rows
 from gelcvx.moments.function import FunctionMoments
@@ -36,6 +37,7 @@ class System:
     dropped : The names of redundant moments.
     exact : The rows that a dummy of their own fits exactly. The working form leaves them out.
     iv : (y, D, W) for linear IV.
+    inherited : What the rows stand for, if they are those of another system.
     """
 
     names: tuple[str, ...]
@@ -48,6 +50,7 @@ class System:
     start: Array | None = None
     iv: tuple[Array, Array, Array] | None = None
     adjustment: float | None = None
+    inherited: Observations | None = None
     moments: Moments = field(init=False)
 
     def __post_init__(self) -> None:
@@ -80,6 +83,10 @@ class System:
     def frame(self, theta: Array) -> pd.DataFrame:
         return pd.DataFrame(self.U(theta), columns=list(self.moment_names), copy=False)
 
+    @cached_property
+    def observations(self) -> Observations:
+        return self.inherited or self.sampling.of_the_rows(self.adjustment is not None)
+
     @property
     def frequency_weights(self) -> Array | None:
         return self.moments.counts if len(self.moments.counts) else None
@@ -95,14 +102,20 @@ class System:
         if (counts := self.frequency_weights) is not None:
             base = Rows.of(len(counts), options.get("base_weights"), None, (0, np.inf)).base
             options["base_weights"] = base * counts
-        return Problem(self.frame(theta), divergence, **options)
+        U = self.frame(theta)
+        if self.observations.index is not None:
+            U.index = self.observations.index
+        problem = Problem(U, divergence, **options)
+        problem.observations = self.observations
+        return problem
 
     def as_function(self, start: Array) -> System:
         """The same U, as any function of θ with a row for each independent unit."""
         function = UserFunction.of(partial(_frame_of, self), None, None, start)
         used = np.ones(function.shape[0], dtype=bool)
         rows = Sampling.of(used, frequency_weights=self.frequency_weights)
-        return function_system(function, start, self.names, rows)
+        system = function_system(function, start, self.names, rows)
+        return replace(system, inherited=self.observations)
 
     def adjusted(self, strength: float | None) -> System:
         if self.adjustment is not None:

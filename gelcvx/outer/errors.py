@@ -9,7 +9,10 @@ class EstimationError(ValueError):
 
 
 class InfeasibleError(EstimationError):
-    """No feasible θ was found. `certificate` is the exact verdict at `theta`, the nearest miss."""
+    """Nothing feasible was found, and `certificate` is the exact verdict.
+
+    For a fit that verdict is at `theta`, the nearest miss.
+    """
 
     def __init__(
         self, message: str, theta: Array | None = None, certificate: HullCertificate | None = None

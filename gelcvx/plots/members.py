@@ -59,7 +59,7 @@ def raw_weights(subjects: Subjects, *, ax: Axes | None = None) -> Axes:
 def probabilities(subjects: Subjects, *, ax: Axes | None = None) -> Axes:
     """n times the probabilities, in ascending order, so that 1 is uniform. See `raw_weights`."""
     return _ranked(
-        subjects, lambda s: s.probabilities * s.counts.sum() / s.counts, "n × probability", ax
+        subjects, lambda s: s.normalized_weights * s.counts.sum() / s.counts, "n × probability", ax
     )
 
 
@@ -92,7 +92,7 @@ def _labelled(subjects: Subjects) -> list[tuple[str, Solution]]:
         name = label or (
             subject.estimator if isinstance(subject, Minimum) else subject.divergence.name
         )
-        if not np.isfinite(solution.probabilities).all():
+        if not np.isfinite(solution.normalized_weights).all():
             raise ValueError(f"{name} has no weights to draw: its status is {solution.status}")
         solutions.append((name, solution))
     return solutions

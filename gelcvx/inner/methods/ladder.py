@@ -46,8 +46,7 @@ class Method(ABC):
         if form.totals.rest is None and not form.X.magnitudes(form.rows.base).any():
             yield _unconstrained(form, G, F)
             return
-        # Tolerances suit base weights of about 1. Dividing by a power of two rounds nothing.
-        unit = 2.0 ** round(np.log2(form.rows.base.mean()))
+        unit = form.rows.unit
         for candidate in self._candidates(form.scaled(unit), G, F):
             yield candidate.scaled(unit)
 

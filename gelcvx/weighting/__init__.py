@@ -1,0 +1,1 @@
+"""Survey calibration and covariate balance, as thin layers on `Problem`."""
