@@ -98,6 +98,11 @@ class Convex(ABC):
             j for j in (0, 1) if math.isfinite(self.domain[j]) and math.isfinite(self.slopes[j])
         ]
 
+    @property
+    def has_an_end(self) -> bool:
+        """Whether the domain includes one of its ends, as ET's includes a weight of 0."""
+        return any(map(math.isfinite, self.end_values))
+
     @cached_property
     def is_smooth(self) -> bool:
         """Whether it is essentially smooth: with no kink, and infinitely steep at a finite end."""

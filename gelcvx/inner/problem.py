@@ -167,7 +167,8 @@ class Problem(Report):
         `scale` is a number, a vector or a mapping by name, and is 1 by default. A total whose scale
         is 0 must be met as it is. For a `Ball`, t is added to the radius.
         """
-        return nearest_target(self.statement, self.divergence.primal_side.domain, scale, self._with)
+        F = self.divergence.primal_side
+        return nearest_target(self.statement, F.domain, scale, self._with, with_ends=F.has_an_end)
 
     def tightest_bounds(self, which: str = "upper") -> TightestBounds:
         """The pair (lower, upper) with the least cap, the greatest floor or the least width.

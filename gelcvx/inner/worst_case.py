@@ -24,6 +24,7 @@ from gelcvx.inner.feasibility.certificate import HullCertificate, can_certify
 from gelcvx.inner.feasibility.nearest import Widening
 from gelcvx.inner.feasibility.threshold import Threshold
 from gelcvx.inner.limit_cases import Face, face_of
+from gelcvx.inner.matrices import Matrix
 from gelcvx.inner.methods.candidate import Candidate
 from gelcvx.inner.methods.ladder import NEWTON, as_method
 from gelcvx.inner.solution import Status
@@ -38,6 +39,8 @@ _FIRST_STEP, _GROWTH = 1e-3, 4.0
 _MOST_STEPS = 120
 #: Beyond so many standard deviations, an end is taken to be infinite.
 _INFINITE = 1e12
+#: A column that seems redundant must also be fitted by the others, to this share of its size.
+_GIVEN = 1e-3
 #: A budget within this share of the least value is that value.
 _SAME_BUDGET = 1e-9
 
@@ -162,8 +165,18 @@ def worst_case(
 
 def _gives(form: Form, column: Array) -> bool:
     """Whether the columns whose totals are fixed give this one, and so fix its total."""
-    fixed = form.X.columns(range(len(form.totals.fixed)))
-    return len(fixed.with_column(column).redundancy()[0]) == len(fixed.redundancy()[0])
+    return _spans(form.X.columns(range(len(form.totals.fixed))), column)
+
+
+def _spans(X: Matrix, column: Array) -> bool:
+    if len(X.with_column(column).redundancy()[0]) > len(X.redundancy()[0]):
+        return False
+    # Beside a huge offset, it may be one of those that rounding cannot tell from the others.
+    ones = np.ones(len(column))
+    Y, _, spanning = X.preconditioned(ones)
+    Y = Y.columns(spanning)
+    fitted = Y.apply(np.linalg.lstsq(Y.gram(ones), Y.adjoint(column))[0].astype(float))
+    return bool(np.abs(column - fitted).max() <= _GIVEN * np.abs(column).max())
 
 
 def _optimum(statement: Statement, divergence: Divergence) -> tuple[Face, Candidate]:
@@ -194,8 +207,10 @@ class _Search:
                 f"the target makes the weights sum to {self.mass:.6g}, so they give no mean"
             )
         self.estimate = self._mean(best.omega)
-        self.sd = float(np.sqrt(np.average((y - self.estimate) ** 2, weights=base))) or 1.0
-        self.z = (y - self.estimate) / self.sd
+        deviations = y - self.estimate
+        largest = float(np.abs(deviations).max()) or 1.0  # the squares could overflow
+        self.sd = largest * math.sqrt(np.average((deviations / largest) ** 2, weights=base)) or 1.0
+        self.z = deviations / self.sd
 
     def _mean(self, omega: Array) -> float:
         return float((self.base * omega) @ self.y / (self.base @ omega))
@@ -231,6 +246,8 @@ class _Search:
         # The end is beyond `inner` and short of `outer`. From `unknown` on, no solve is accurate.
         inner, outer, unknown = 0.0, np.inf, np.inf
         edge, last_feasible = None, np.nan
+        # Then the target itself limits the mean, and floats cannot tell a c just past that limit.
+        is_a_total = _spans(face.form.X, self.z[face.rows])
         c = max(math.sqrt(2 * (self.budget - least) / self.mass), _FIRST_STEP)
         if not self.divergence.allows_negative_weights:
             c = min(c, 2 * float(np.max(side * self.z)))
@@ -244,9 +261,11 @@ class _Search:
             form = self._form(side * c)
             if edge is None:
                 candidate = next(NEWTON.candidates(form, self.divergence))
-                if not candidate.accurate and (edge := self._edge(side, c)):
+                if (is_a_total or not candidate.accurate) and (edge := self._edge(side, c)):
                     outer, last_feasible = min(outer, c - edge.tight), c - edge.loose
-                    c = last_feasible
+                    if (c := last_feasible) <= inner:
+                        found = found._replace(certificate=edge.infeasible)
+                        break
                     continue
             else:  # every c that is left is feasible
                 candidate = NEWTON.best(form, self.divergence)

@@ -132,10 +132,11 @@ def _wider_bounds(request: Request) -> tuple[Any, Any] | None:
     problem, (least, most) = request.problem, request.divergence.weight_domain
     if not (request.has_ratios and problem.statement.rows.bounded):
         return None
-    if problem.statement.is_homogeneous:  # the weights can be rescaled, so no bounds are tightest
-        return None
     for which in ("upper", "lower", "both"):
-        lower, upper = found = problem.tightest_bounds(which)
+        try:
+            lower, upper = found = problem.tightest_bounds(which)
+        except ValueError:  # no bounds are the tightest, or they could not be resolved
+            continue
         if found.problem is None or np.ndim(lower) or np.ndim(upper):
             continue
         if which != "upper":

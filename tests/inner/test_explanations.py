@@ -57,3 +57,24 @@ def test_a_centred_dummy_that_no_row_has():
     U = pd.DataFrame({"age": PEOPLE["age"] - 40, "west": np.zeros(10) - 0.1})
     text = str(gc.check_hull(U).explain())
     assert "west is -0.1 in every row" in text and "no row has west" in text
+
+
+@pytest.mark.parametrize(("target", "reach"), [(1e12, "at most 9,"), (-1e12, "below 3,")])
+def test_the_reach_toward_a_distant_target(target, reach):
+    assert reach in gc.check_hull([1, 2, 3], "ET", target=target, normalize=True).explain()
+
+
+def test_a_column_of_ones_is_named():
+    U = pd.DataFrame({"age": [20, 30, 40], "female": 1})
+    text = gc.check_hull(U, "ET", target=[90, 1.5], normalize=True).explain()
+    assert "must sum to 3, and female is 1 in every row, but its target is 1.5" in text
+
+
+def test_a_conflict_whose_own_targets_are_all_zero():
+    box = gc.Between([0, -3], [0, 0])
+    found = gc.check_hull([[1, 1], [2, 0], [3, 0]], "ET", target=box, normalize=True)
+    assert found.conflict.names == ("U0",) and "U0 is positive in every row" in found.explain()
+
+
+def test_weights_of_zero_are_not_said_to_miss_a_target_that_they_meet():
+    assert "not all 0" in gc.check_hull([1, 2, 3], "ET", target=gc.Between(high=0)).explain()

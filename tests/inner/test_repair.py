@@ -7,6 +7,7 @@ import pytest
 import gelcvx as gc
 from gelcvx.checker import load_certificate
 from gelcvx.inner.feasibility import reach
+from gelcvx.inner.feasibility.threshold import threshold
 from tests.repairs import KINDS, case, compare
 
 X = np.arange(1.0, 11.0)
@@ -89,3 +90,50 @@ def test_the_proof_of_a_width_is_saved_and_verified(tmp_path):
 def test_a_question_with_no_answer_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e9, 1e15])
+def test_a_huge_column_does_not_blur_the_distance_that_a_small_one_sets(unit):
+    U = pd.DataFrame({"exporter": [0, 1, 1, 0], "turnover": unit * np.arange(1, 5)})
+    options = {"base_weights": 1e4, "normalize": True}
+    found = gc.Problem(U, "ET", target=[40_002, 1e5 * unit], **options).nearest_target()
+    assert found.distance == pytest.approx(2, rel=1e-7)  # exporter totals at most 40,000
+    assert list(found.moved.index) == ["exporter"]
+    assert gc.solve(U, "ET", target=found.target, **options).status == "optimal"
+
+
+@pytest.mark.parametrize("outlier", [1e10, 1e17])
+def test_nor_does_an_outlier(outlier):
+    found = gc.Problem([1, 2, 3, outlier], "ET", target=2, normalize=True).nearest_target()
+    assert found.distance == pytest.approx(2, rel=1e-7)  # the least total is 4
+
+
+@pytest.mark.parametrize(("U", "target"), [([1, 2, 3, 1e10], 6), (1e9 + X[:4], 4e9 + 14)])
+def test_a_width_is_right_or_refused(U, target):
+    try:
+        lower, upper = gc.Problem(U, "ET", target=target, normalize=True).tightest_bounds("both")
+    except ValueError as error:
+        assert "could only be placed" in str(error)
+    else:
+        assert upper - lower == pytest.approx(2, rel=1e-6)
+
+
+def test_a_boundary_that_no_tolerance_leaves():
+    U = pd.DataFrame({"x": [1, 2, 3.0], "g": [0, 0, 1]})
+    el, et = (gc.Problem(U, name, target=[4.5, 0], normalize=True) for name in ("EL", "ET"))
+    assert el.nearest_target([1, 0]).distance == np.inf
+    assert el.tightest_bounds().problem is None
+    assert "keeps it there" in str(et.nearest_target([1, 0]))
+    assert et.tightest_bounds().upper == pytest.approx(1.5)
+
+
+def test_a_guess_beyond_the_limits_is_brought_within_them():
+    problem = gc.Problem([1.0, 2, 3], "ET", target=7.5, bounds=(0, 1.5), normalize=True)
+
+    def at(value):
+        return gc.Problem(
+            problem.X, "ET", target=7.5, bounds=(-value, 1.5), normalize=True
+        ).statement
+
+    found = threshold(at, (0, np.inf), 3e-14, None, 2e-14, (-1.5, 0.0))
+    assert found.loose == pytest.approx(0, abs=1e-12)  # only (0, 1.5, 1.5) has that total

@@ -103,3 +103,16 @@ def test_a_ball_that_touches_what_many_rows_can_reach(radius, position):
     certificate = gc.Problem(X, target=gc.Ball([-3, -4], radius)).check_hull()
     # Only ω = 0 reaches the corner, apart from the rows of zeros.
     assert certificate.position == position and certificate.verify(X)
+
+
+@pytest.mark.parametrize("U", [[[-1], [2], [5]], [[-1, 0], [2, 0], [5, 1]]])
+def test_the_full_weights_of_the_constrained_pair_sum_to_n(U):
+    omega = gc.check_hull(U, normalize=True, frequency_weights=[1, 2, 4]).raw_weights
+    assert omega[0] + 2 * omega[1] + 4 * omega[2] == 7
+    assert -omega[0] + 4 * omega[1] + 20 * omega[2] == 0
+
+
+def test_and_so_do_those_from_a_working_set():
+    U = np.random.default_rng(0).normal(size=(3000, 2))
+    found = gc.check_hull(U, normalize=True)
+    assert found.verify(U) and sum(found.raw_weights) == 3000 and min(found.raw_weights) > 0

@@ -97,3 +97,25 @@ def test_an_outcome_that_the_target_fixes_has_no_range():
 def test_bad_input_is_refused(target, y, radius, message):
     with pytest.raises(ValueError, match=message):
         gc.Problem(pd.DataFrame({"x": Y}), target=target, normalize=True).worst_case(y, radius)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e160])
+def test_an_outcome_of_any_size(unit):
+    problem = gc.Problem([1, 2, 3], "ET", target=8, normalize=True)
+    found = problem.worst_case(unit * np.array([1, 5, 2]), 5)
+    # The feasible weights run from (1/2, 0, 5/2) to (0, 1, 2).
+    assert (found.lower / unit, found.upper / unit) == pytest.approx((11 / 6, 3), rel=1e-6)
+
+
+def test_a_column_with_a_huge_offset_does_not_fix_the_outcome():
+    problem = gc.Problem(1.7e12 + np.arange(1, 5), "ET", target=4 * 1.7e12 + 14, normalize=True)
+    found = problem.worst_case([1, 0, 0, 0], 50)
+    assert (found.lower, found.upper) == pytest.approx((0, 1 / 6), abs=1e-6)
+
+
+@pytest.mark.parametrize("member", ["EL", "ET"])
+def test_an_outcome_that_the_target_itself_limits(member):
+    x = [1, 2, 3, 4]
+    found = gc.Problem(x, member, target=gc.Between(10.5, 11), normalize=True).worst_case(x, 5)
+    assert (found.lower, found.upper) == pytest.approx((10.5 / 4, 11 / 4), rel=1e-6)
+    assert found.check_duality().holds

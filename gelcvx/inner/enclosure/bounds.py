@@ -125,8 +125,7 @@ def anchor_and_ray(
     anchor = [to_rational(w) for w in certificate.raw_weights] or [fmpq(0)] * len(equations.X)
     ray = [to_rational(certificate.multipliers[j]) for j in certificate.statement.columns]
     if len(ray) < equations.X.shape[1]:  # the certificate left out Σ ω = n, which rescaling meets
-        factor = equations.target[0, 0] / sum(equations.weighted(anchor))
-        anchor, ray = [factor * w for w in anchor], [fmpq(0), *ray]
+        ray = [fmpq(0), *ray]
     if any(ray):
         least = min(abs(v) for v in (equations.rows * to_column(ray)).entries() if v)
         ray = [x * fmpq(2) ** (least.q.bit_length() - least.p.bit_length()) for x in ray]

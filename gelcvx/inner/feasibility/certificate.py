@@ -3,6 +3,7 @@
 In Theorem 1 that is where the origin lies relative to the convex hull of the rows of U.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
@@ -10,10 +11,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from flint import fmpq
 from numpy.typing import ArrayLike
 
 from gelcvx.arrays import Array
+from gelcvx.checker import exact
 from gelcvx.checker.document import accepts, save_claim
+from gelcvx.checker.reading import dot
 from gelcvx.display import Report, Text, abridged, block
 from gelcvx.divergences.convex import Ends
 from gelcvx.files import PathLike
@@ -30,7 +34,7 @@ from gelcvx.inner.feasibility.working_set import (
 from gelcvx.inner.reading import is_plain_matrix, read_matrix
 from gelcvx.inner.statement import HULL, Statement
 from gelcvx.inner.targets import Between
-from gelcvx.numerics.rationals import to_fractions, to_text
+from gelcvx.numerics.rationals import to_fractions, to_matrix, to_text
 
 
 class Position(StrEnum):
@@ -52,6 +56,8 @@ class HullCertificate(Report):
     weight_domain : The domain of F.
     solver_status, solver_position : What the linear programs said, and the position that this
         implies. None if they were not run or did not decide.
+    is_rescaled : Whether `normalize` was asked for where it cannot change the verdict. The claim
+        then leaves it out, and the weights are rescaled to meet it.
     """
 
     position: Position
@@ -61,6 +67,7 @@ class HullCertificate(Report):
     witness: SmallWitness = field(compare=False)
     solver_status: str | None = None
     solver_position: Position | None = None
+    is_rescaled: bool = False
 
     @cached_property
     def raw_weights(self) -> tuple[Fraction, ...]:
@@ -71,7 +78,17 @@ class HullCertificate(Report):
         """
         if self.position is Position.OUTSIDE:
             return ()
-        return to_fractions(full_weights(self.statement, self.witness))
+        omega = full_weights(self.statement, self.witness)
+        return to_fractions(self._rescaled(omega, slice(None)))
+
+    def _rescaled(self, omega: Sequence[fmpq], rows: Any) -> Sequence[fmpq]:
+        """The weights of those rows, of which the others have none, with the sum that was asked."""
+        if not self.is_rescaled:
+            return omega
+        base = self.statement.rows.base
+        total = exact.totals(np.ones((len(base), 1)), base)[0]
+        factor = total / dot(to_matrix(base[rows]).entries(), omega)
+        return [factor * w for w in omega]
 
     @cached_property
     def face(self) -> tuple[int, ...]:
@@ -90,15 +107,22 @@ class HullCertificate(Report):
         """Whether exact arithmetic contradicted the solver."""
         return self.solver_position not in (None, self.position)
 
+    def rules_out(self, *, with_ends: bool) -> bool:
+        """Whether there are no weights. `with_ends`: they may lie at the ends of the domain."""
+        return self.position is Position.OUTSIDE or (
+            self.position is Position.BOUNDARY and not with_ends
+        )
+
     def claim(self) -> dict[str, Any]:
         """The verdict and its witness as plain data, in the form that the checker reads."""
         witness, is_outside = self.witness, self.position is Position.OUTSIDE
+        omega = () if is_outside else self._rescaled(witness.omega, list(witness.listed))
         return self.statement.claim() | {
             "position": str(self.position),
             "weight_domain": [to_text(end) for end in self.weight_domain],
             "multipliers": [to_text(x) for x in self.multipliers],
             "rows": [] if is_outside else list(witness.listed),
-            "raw_weights": [] if is_outside else [str(w) for w in witness.omega],
+            "raw_weights": [str(w) for w in omega],
             "rule": list(witness.rule),
             "pinned": 0 if is_outside else int(np.count_nonzero(witness.off_the_face)),
         }
@@ -131,7 +155,7 @@ class HullCertificate(Report):
             return certify(statement.on_columns(columns), self.weight_domain)
 
         def used(certificate: HullCertificate, columns: list[int]) -> list[int]:
-            lam = certificate.multipliers[statement.normalize :]
+            lam = certificate.multipliers[certificate.statement.normalize :]
             return [j for j, x in zip(columns, lam, strict=True) if x]
 
         alone = _unreachable_alone(statement, self.witness)
@@ -231,7 +255,7 @@ def certify(
     first_verdict: FirstVerdict | None = None,
 ) -> HullCertificate:
     """The exact verdict. `hint` is a λ, on the columns of the form, that may separate."""
-    statement = deciding(statement, domain)
+    asked, statement = statement, deciding(statement, domain)
     if hint is not None:
         hint = hint[len(hint) - len(statement.columns) :]
     witness = Search(statement, domain).run(hint, first_verdict)
@@ -242,6 +266,7 @@ def certify(
         weight_domain=domain,
         statement=statement,
         witness=witness,
+        is_rescaled=asked.normalize != statement.normalize,
     )
 
 

@@ -39,6 +39,8 @@ def describe_separation(
     weights = "With weights in [{:.6g}, {:.6g}]".format(*map(float, domain))
     if statement.rows.bounded:
         weights = "With weights within their bounds"
+    if statement.admits_zero(domain):
+        weights += " that are not all 0"
     if statement.normalize:
         weights += " that sum to n" if statement.rows.are_counts else " that keep Σ d_i"
     text = f"{weights}, the weighted sum of {combination(lam, names)}"

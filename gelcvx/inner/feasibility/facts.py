@@ -18,6 +18,8 @@ from gelcvx.numerics.rank import NEGLIGIBLE
 
 #: Two targets disagree if they differ by more than this share, which rounding cannot explain.
 _DISAGREE = 1e-11
+#: A linear program leaves about this share of a total's terms where the total is 0.
+_ZERO = 1e-11
 #: A sentence lists at most so many names.
 _LISTED = 8
 
@@ -75,6 +77,13 @@ def _disagreement(X: Matrix, names: Sequence[str], relation: Array, targets: Arr
     )
     first, second = told_apart(float(sides[0] @ targets), float(sides[1] @ targets))
     margins = [_margin(X, names, side) for side in sides]
+    if margins[0] and margins[1] and np.count_nonzero(sides) == 2:
+        name = names[int(sides[1].argmax())]
+        fact = f"every row has {label(name)}" if "=" in name else f"{name} is 1 in every row"
+        return (
+            f"The targets disagree: the weights must sum to {first}, and {fact}, "
+            f"but its target is {second}."
+        )
     if margins[0] and margins[1]:
         subjects = [f"the margins of {margins[0]} total", f"those of {margins[1]}"]
         for j, side in enumerate(sides):
@@ -132,10 +141,10 @@ def _reach_of(statement: Statement, j: int, domain: Ends) -> str | None:
         return None
     is_short = found.lam[statement.normalize + j] > 0
     wanted = float(target.low[j] if is_short else target.high[j])
-    reached = wanted - found.widening if is_short else wanted + found.widening
-    if reached == wanted or not np.isfinite(wanted):
+    reached = float(found.totals[j])
+    if not found.widening or reached == wanted or not np.isfinite(wanted):
         return None
-    if abs(reached) < NEGLIGIBLE * abs(wanted):
+    if abs(reached) < _ZERO * min(abs(wanted), statement.matrix.magnitudes(statement.rows.base)[j]):
         reached = 0.0
     verb = "can reach at most" if is_short else "cannot go below"
     text = "{} {} {}, and the target is {}.".format(name, verb, *told_apart(reached, wanted))

@@ -26,7 +26,7 @@ Verdict = tuple[str, Position | None, Array | None]
 
 
 def check_feasibility(statement: Statement, domain: Ends, solver: str) -> HullCertificate:
-    statement = deciding(statement, domain)
+    asked, statement = statement, deciding(statement, domain)
     if not statement.target.is_exact:
         statement.target.claim()  # refuses by name
     if not statement.matrix.can_be_certified:
@@ -47,7 +47,7 @@ def check_feasibility(statement: Statement, domain: Ends, solver: str) -> HullCe
             verdicts.append(_by_margin(form, domain, solver))
         return None if (ray := verdicts[-1][2]) is None else -form.totals.T @ ray
 
-    certificate = certify(statement, domain, first_verdict=first_verdict)
+    certificate = certify(asked, domain, first_verdict=first_verdict)
     status, position, _ = verdicts[-1]
     return replace(certificate, solver_status=status, solver_position=position)
 

@@ -14,13 +14,14 @@ from gelcvx.display import Report
 from gelcvx.divergences.convex import Ends
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, certify
 from gelcvx.inner.feasibility.reach import Reach
-from gelcvx.inner.feasibility.threshold import HAIR, Threshold, threshold
+from gelcvx.inner.feasibility.threshold import GROWTH, HAIR, Threshold, threshold
 from gelcvx.inner.rows import Rows
 from gelcvx.inner.statement import Statement
 from gelcvx.inner.targets import Between, per_column
 
-#: A widening is not resolved below this share of the totals' own size.
-_FINEST = 1e-13
+#: A total is not resolved below this share of its own size, and a change of ten times as much may
+#: be rounding error.
+_FINEST, _ROUNDING = 1e-13, 1e-12
 #: Weights well inside their ranges keep this share of the range, or of 1, from its ends.
 _MARGINS = (0.1, 1e-4)
 #: A total that moves by less than this share of the distance moves only to keep off the boundary.
@@ -43,6 +44,7 @@ class NearestTarget(Report):
     problem : The `Problem` with the widened target, which is feasible. None if the distance is inf.
     certificate : The proof that no weights exist at `ruled_out`, which is just under the distance.
         None if weights exist with no widening.
+    stays_on_the_boundary : Whether what may not be widened holds some weights at an end.
     """
 
     distance: float
@@ -52,18 +54,22 @@ class NearestTarget(Report):
     problem: Any
     certificate: HullCertificate | None
     ruled_out: float
+    stays_on_the_boundary: bool = False
 
     @property
     def moved(self) -> pd.DataFrame:
         """The totals that have to change."""
         table = pd.DataFrame({"nearest": self.target, "change": self.changes})
-        return table[self.changes.abs() > _SLIGHT * self.distance * self.scale]
+        slight = np.maximum(_SLIGHT * self.distance * self.scale, _ROUNDING * self.target.abs())
+        return table[self.changes.abs() > np.minimum(slight, self.distance * self.scale / 2)]
 
     def __str__(self) -> str:
         if self.problem is None:
             return "No tolerance is enough: what may not be widened is infeasible by itself"
         if not self.distance:
             return "The target can be met as it is"
+        if self.certificate is None and self.stays_on_the_boundary:
+            return "The target is on the boundary, and what may not be widened keeps it there"
         if self.certificate is None:
             return f"The target is on the boundary: any tolerance will do, even {self.distance:.2g}"
         moved = self.moved.to_string(float_format="{:.6g}".format, max_rows=20)
@@ -90,6 +96,7 @@ class Widening:
 
     @property
     def resolution(self) -> float:
+        """A widening that gives every total a little room, however large it is."""
         statement, free = self.statement, self.scale > 0
         sizes = statement.matrix.magnitudes(statement.rows.base)
         if isinstance(target := statement.target, Between):
@@ -113,8 +120,47 @@ class Widening:
                 return _totals(verdict)
         return _totals(least.feasible)
 
+    def inside_the_edge(self, least: Threshold, loosest: HullCertificate) -> tuple[float, Array]:
+        """A distance a hair beyond the least, and totals within it that weights reach with room.
 
-def nearest_target(statement: Statement, domain: Ends, scale: Any, pose: Pose) -> NearestTarget:
+        Totals at the edge of what can be reached might round to ones beyond it, so they move toward
+        central ones. Each may move by a hair, or by its own rounding error, beyond the least t.
+        """
+        hair, free = HAIR * least.loose, self.scale > 0
+        edge = self.least_changes(least, hair)
+        way = _central_totals(loosest) - edge
+        room = np.maximum(hair * self.scale, _FINEST * np.abs(edge))
+        allowed = self.at(least.loose).target
+
+        def excess(share: float) -> Array:
+            return np.abs((s := edge + share * way) - allowed.nearest(s, s)[0]) * free
+
+        far = self._length(way * free)
+        share = min(1.0, max(hair / far, _FINEST)) if far else 0.0
+        while np.any(excess(share) > room) and share * far > hair:
+            share /= 2
+        while 0 < share < _FINEST and self._is_out_of_reach(edge + share * way):
+            share *= GROWTH
+        inward = edge + share * way
+        miss = self._length((inward - self.statement.target.nearest(inward, inward)[0]) * free)
+        return max(least.loose, miss) + hair / 100, inward
+
+    def _length(self, change: Array) -> float:
+        if not isinstance(self.statement.target, Between):
+            return float(np.linalg.norm(change))
+        return float(np.max(np.abs(change) / np.where(self.scale > 0, self.scale, 1.0)))
+
+    def _is_out_of_reach(self, totals: Array) -> bool:
+        if isinstance(target := self.statement.target, Between):
+            totals = np.where(self.scale > 0, totals, np.clip(totals, target.low, target.high))
+        point = replace(self.statement, target=Between(totals, totals))
+        return certify(point, self.domain).position is not Position.INTERIOR
+
+
+def nearest_target(
+    statement: Statement, domain: Ends, scale: Any, pose: Pose, *, with_ends: bool = True
+) -> NearestTarget:
+    """`with_ends` says whether a weight may lie at an end of the domain, where F is finite."""
     target, names = statement.target, list(statement.names)
     target.claim()  # a target that exact arithmetic cannot read is refused by name
     if scale is not None and not isinstance(target, Between):
@@ -136,17 +182,12 @@ def nearest_target(statement: Statement, domain: Ends, scale: Any, pose: Pose) -
         return result(0.0, _totals(given), None, np.nan)
     if given.position is Position.OUTSIDE and statement.admits_zero(domain):
         raise ValueError("weights near 0 meet any tolerance. Add normalize=True to fix their sum")
-    if (loosest := certify(widening.unlimited(), domain)).position is Position.OUTSIDE:
+    if (loosest := certify(widening.unlimited(), domain)).rules_out(with_ends=with_ends):
         return result(np.inf, np.full(len(names), np.nan), loosest, np.inf)
     least = widening.least()
-    hair = max(HAIR * least.loose, widening.resolution)
-    # Totals at the edge of what can be reached might round to ones beyond it, so they move inward.
-    edge, centre = widening.least_changes(least, hair), _central_totals(loosest)
-    far = float(np.max(np.abs(centre - edge)[scales > 0] / scales[scales > 0]))
-    if not isinstance(target, Between):
-        far = float(np.linalg.norm(centre - edge))
-    inward = edge + min(1.0, hair / far if far else 0.0) * (centre - edge)
-    return result(least.loose + 1.01 * hair, inward, least.infeasible, least.tight)
+    distance, inward = widening.inside_the_edge(least, loosest)
+    found = result(distance, inward, least.infeasible, least.tight)
+    return replace(found, stays_on_the_boundary=loosest.position is Position.BOUNDARY)
 
 
 def _totals(certificate: HullCertificate) -> Array:

@@ -34,13 +34,14 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 
 
 class Optimum(NamedTuple):
-    """The widening, floor and cap, each NaN unless it was free; and λ on the columns of (1, U)."""
+    """The widening, floor and cap are NaN unless they were free. λ is on the columns of (1, U)."""
 
     widening: Any
     floor: float
     cap: float
     lam: Array
     miss: float
+    totals: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +159,7 @@ class Reach:
             cap=float(cap.value) if self.free_cap else np.nan,
             lam=lam,
             miss=np.abs(miss.value).max(),
+            totals=(s.value * units)[lead:],
         )
 
     def _totals(

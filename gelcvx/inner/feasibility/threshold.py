@@ -31,7 +31,11 @@ def threshold(
     at: Callable[[float], Statement], domain: Ends, guess: float, lam: Array | None,
     resolution: float, limits: tuple[float, float],
 ) -> Threshold:  # fmt: skip
-    """The least value within `limits` at which weights exist. At the upper limit they do."""
+    """The least value within `limits` at which weights exist. At the upper limit they do.
+
+    It is found to a share of itself. `resolution` takes the place of that share near 0, unless 0 is
+    the lower limit and is ruled out: a value that must be positive is never too small to resolve.
+    """
 
     def verdict(value: float, hint: Array | None = None) -> HullCertificate:
         statement = at(value)
@@ -40,6 +44,7 @@ def threshold(
     def hair(value: float) -> float:
         return max(HAIR * abs(value), resolution)
 
+    guess = min(max(guess, limits[0]), limits[1])
     step = hair(guess)
     for _ in range(MOST_TRIES):
         if (feasible := verdict(loose := min(guess + step, limits[1]))).position != "outside":
@@ -51,6 +56,8 @@ def threshold(
             loose = min(loose, tight + hair(tight))
             return Threshold(loose, verdict(loose), tight, None)
         step *= GROWTH
+    if limits[0] == 0:
+        resolution = 0.0
     if loose - tight <= 3 * hair(loose):
         return Threshold(loose, feasible, tight, infeasible)
     while loose - tight > hair(loose):

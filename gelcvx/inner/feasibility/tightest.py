@@ -21,6 +21,8 @@ from gelcvx.inner.statement import Statement
 
 #: A bound is resolved relative to its own size, or to this if it is smaller.
 _SMALL_BOUND = 1e-6
+#: The narrowest bounds are returned only if they are proved to this share of their size.
+_RESOLVED = 1e-6
 _RESCALABLE = "the weights can be rescaled, since every total is 0. Add normalize=True"
 
 
@@ -75,7 +77,8 @@ def tightest_bounds(
         return replace(statement, rows=Rows.of(n, statement.rows.base, (lower, upper), ends))
 
     low, high = low if which == "upper" else ends[0], high if which == "lower" else ends[1]
-    if (loosest := certify(within(low, high), domain)).position is Position.OUTSIDE:
+    loosest = certify(within(low, high), domain)
+    if loosest.rules_out(with_ends=divergence.primal_side.has_an_end):
         lower, upper = low if which == "upper" else np.nan, high if which == "lower" else np.nan
         return TightestBounds.of(lower, upper, None, loosest)
     found = Reach(statement, domain, free_floor=which != "upper", free_cap=which != "lower").solve()
@@ -114,4 +117,11 @@ def _narrowest(
             break
     unbounded = within(*map(float, domain))
     proof = prove_spread(unbounded, domain, found.lam, found.cap - found.floor, hair)
+    proved = 0.0 if proof is None else proof.width
+    if upper - lower - proved > _RESOLVED * max(upper - lower, abs(upper), abs(lower)):
+        raise ValueError(
+            f"the least width could only be placed between {proved:.6g} and {upper - lower:.6g}: "
+            "X has an outlier or an offset that is too large for a linear program in floats. "
+            "Centre its columns, or ask for 'upper' or 'lower', which are found by exact verdicts"
+        )
     return TightestBounds.of(lower, upper, pose(within(lower, upper)), proof)

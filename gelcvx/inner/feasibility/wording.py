@@ -31,10 +31,12 @@ def label(name: str) -> str:
 
 
 def told_apart(first: float, second: float) -> tuple[str, str]:
-    """Two numbers, with six digits or as many more as show that they differ."""
+    """Two numbers, with six digits or their whole parts, or as many as show that they differ."""
     for digits in range(6, 18):
         a, b = (
-            np.format_float_positional(x + 0.0, digits, fractional=False, trim="-")
+            np.format_float_positional(
+                x + 0.0, max(digits, len(f"{abs(x):.0f}")), fractional=False, trim="-"
+            )
             for x in (first, second)
         )
         if a != b:
