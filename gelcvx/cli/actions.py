@@ -1,6 +1,5 @@
 """What the commands that solve something do. Importing this module imports CVXPY."""
 
-import shlex
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,11 +13,10 @@ from gelcvx.cli.inputs import composed, estimate, member, read_model, read_momen
 from gelcvx.cli.options import COMPARISONS, SearchFlags
 from gelcvx.cli.records import duality_record, fit_record, hull_record, optimum_record
 from gelcvx.cli.repair import nearest_means
+from gelcvx.cli.saving import data_path, save_proof, spare
 from gelcvx.display import assignments, block
 from gelcvx.files import atomic_write
 from gelcvx.inner.duality import DualityReport
-from gelcvx.inner.enclosure.result import Enclosure
-from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.outer.parameters import position
 
 Options = dict[str, Any]
@@ -50,7 +48,7 @@ def duality(file: Path, formula: str | None, options: Options) -> NoReturn:
     enclose = options["enclose"] or options["save"] is not None
     report, parts, record = _check(gc.check_duality, file, formula, options, enclose=enclose)
     parts, record = [*parts, report], record | duality_record(report)
-    _save(report.enclosure, options["save"], parts, record)
+    save_proof(report.enclosure, options["save"], parts, record)
     finish(_duality_status(report), parts, record, options["as_json"])
 
 
@@ -69,7 +67,7 @@ def hull(file: Path, formula: str | None, options: Options) -> NoReturn:
         repair = nearest_means(certificate)
         parts.append(repair)
         record["repair"] = repair.record()
-    _save(certificate, options["save"], parts, record)
+    save_proof(certificate, options["save"], parts, record)
     finish(Exit.SUCCESS if interior else Exit.INFEASIBLE, parts, record, options["as_json"])
 
 
@@ -78,7 +76,7 @@ def _check(
 ) -> tuple[Any, list[Any], Options]:
     """Run a check at one θ. Returns its result, and the text and JSON that say what U was."""
     if options["save"] is not None:
-        _spare(file, options["save"], _data_path(options["save"]))
+        spare(file, options["save"], data_path(options["save"]))
     U, counts, theta = read_moments(file, formula, options)
     if options["solver"] is not None:
         settings["solver"] = options["solver"]
@@ -89,31 +87,6 @@ def _check(
         rows.append(("θ", assignments(theta.items())))
     about = block(f"U is {len(U)} × {U.shape[1]}", rows)
     return result, [about], {"theta": theta, "rows": len(U), "moments": list(U.columns)}
-
-
-def _data_path(certificate: Path) -> Path:
-    return certificate.with_suffix(".U.csv")
-
-
-def _spare(source: Path, *outputs: Path) -> None:
-    for path in (path for path in outputs if path.exists() and path.samefile(source)):
-        raise ValueError(f"writing {path} would overwrite the data; choose another name")
-
-
-def _save(
-    proof: HullCertificate | Enclosure | None, path: Path | None, parts: list[Any], record: Options
-) -> None:
-    """Write the certificate and its U, and add their names to the output."""
-    if proof is None or path is None:
-        return
-    data = _data_path(path)
-    U = pd.DataFrame(proof.statement.U, columns=list(proof.statement.names))
-    with writing(), atomic_write(data) as draft:
-        # 17 digits give back every bit, and no reader can take the point for a thousands mark.
-        U.to_csv(draft, index=False, float_format="%.16e")
-        proof.save(path)
-    parts.append(f"Saved. To recheck it: gelcvx verify {shlex.join(map(str, (path, data)))}")
-    record["saved"] = {"certificate": str(path), "data": str(data)}
 
 
 def profile(file: Path, formula: str, name: str, options: Options) -> NoReturn:
@@ -156,7 +129,7 @@ def profile(file: Path, formula: str, name: str, options: Options) -> NoReturn:
 
 def _figure(file: Path, plot: Path) -> Any:
     """A figure that needs no display, made before the fit so that a refusal comes at once."""
-    _spare(file, plot)
+    spare(file, plot)
     if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"--plot must end in .png, .pdf or .svg, not {plot.name!r}")
     with needs_extra("plot", "--plot", "matplotlib"):

@@ -108,6 +108,65 @@ def profile(file: Path, formula: str, parameter: str, **options: Any) -> None:
 
 
 @main.command()
+@click.argument("file", type=shared.INPUT)
+@click.argument("targets", type=shared.INPUT)
+@shared.weighting
+@click.option("--tolerance", type=float, metavar="SHARE", help="Of each target, such as 0.01.")
+@click.option("--population", type=float, metavar="SIZE", help="What the weights sum to.")
+@click.option("--households", metavar="COLUMN", help="Their members get equal weights.")
+@click.option("--strata", metavar="COLUMN", help="The strata, for standard errors.")
+@click.option("--fpc", metavar="COLUMN", help="Clusters in the stratum's population.")
+@click.option("--total", multiple=True, metavar="COLUMN", help="Estimate its total. Repeatable.")
+@click.option("--mean", multiple=True, metavar="COLUMN", help="Estimate its mean. Repeatable.")
+@click.option("--by", multiple=True, metavar="COLUMN", help="Estimate by domain. Repeatable.")
+@click.option("--jackknife", is_flag=True, help="Use, and write, recalibrated replicate weights.")
+@shared.reading
+@shared.reading_targets
+def calibrate(file: Path, targets: Path, **options: Any) -> None:
+    """Weight a survey to known totals or means.
+
+    TARGETS is a table with the columns variable, level and either total or mean, and perhaps
+    tolerance. A numeric variable has an empty level. Each flag for reading FILE has a twin for
+    TARGETS, such as --targets-sep.
+
+    \b
+    gelcvx calibrate survey.csv targets.csv --base-weights pw -o weighted.csv
+    """
+    from gelcvx.cli import weighting
+
+    weighting.calibrate(file, targets, options)
+
+
+@main.command()
+@click.argument("file", type=shared.INPUT)
+@click.argument("formula")
+@shared.weighting
+@click.option(
+    "--estimand",
+    type=click.Choice(["ATT", "ATC", "ATE"], case_sensitive=False),
+    default="ATT",
+    help="Whose effect.  [default: ATT]",
+)
+@click.option(
+    "--tolerance",
+    multiple=True,
+    metavar="SDS|NAME=X",
+    help="Standard deviations for all columns, or repeatedly one column's own units.",
+)
+@click.option("--effect", multiple=True, metavar="COLUMN", help="An outcome. Repeatable.")
+@shared.reading
+def balance(file: Path, formula: str, **options: Any) -> None:
+    """Weight treated rows and controls to the same means.
+
+    \b
+    gelcvx balance trial.csv "treat ~ age + educ" --effect earnings -o weighted.csv
+    """
+    from gelcvx.cli import weighting
+
+    weighting.balance(file, formula, options)
+
+
+@main.command()
 @click.argument("certificate", type=shared.INPUT)
 @click.argument("data", type=shared.INPUT)
 @shared.as_json

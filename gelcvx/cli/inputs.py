@@ -31,7 +31,7 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _open(path: Path, options: dict[str, Any]) -> Table:
+def open_table(path: Path, options: dict[str, Any]) -> Table:
     table = read_table(path, ReadingFlags.of(options))
     if table.sheets:
         click.echo(f"Reading the first worksheet, {table.sheets[0]!r}; see --sheet.", err=True)
@@ -40,7 +40,7 @@ def _open(path: Path, options: dict[str, Any]) -> Table:
 
 
 def read_model(path: Path, formula: str, options: dict[str, Any]) -> Model:
-    table, sampling = _open(path, options), SamplingFlags.of(options).given()
+    table, sampling = open_table(path, options), SamplingFlags.of(options).given()
     adjusted = sampling.pop("adjusted", False)
     for key in sampling.keys() & {"frequency_weights", "sampling_weights"}:
         sampling[key] = table.numbers(composed(sampling[key]))
@@ -97,7 +97,7 @@ def _read_U(path: Path, options: dict[str, Any]) -> tuple[pd.DataFrame, Any]:
     flags.refuse(tuple(flags.given().keys() - {"frequency_weights"}), "without a FORMULA")
     if options["theta"] is not None:
         raise ValueError("--theta does not apply without a FORMULA")
-    table = _open(path, options)
+    table = open_table(path, options)
     counts = flags.frequency_weights and composed(flags.frequency_weights)
     if options["columns"] is None:
         names = [name for name in table.frame.columns if name != counts]

@@ -21,13 +21,17 @@ COMPARISONS = ("2SLS", "GMM", "iterated GMM", "ETEL", "ETHD")
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
+def format_of(path: Path) -> str | None:
+    return next((kind for kind in FORMATS if path.suffix.lower() in FORMATS[kind]), None)
+
+
 @dataclass(frozen=True)
 class Flags:
     """A group of options. Each field is named after its flag, and has the flag's default."""
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> Self:
-        return cls(**{field.name: options[field.name] for field in fields(cls)})
+    def of(cls, options: dict[str, Any], prefix: str = "") -> Self:
+        return cls(**{field.name: options[prefix + field.name] for field in fields(cls)})
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
@@ -119,7 +123,7 @@ def output(text: str | Path) -> Path:
     return path
 
 
-def divergence(names: tuple[str, ...]) -> Callable[[Any], Any]:
+def divergence(names: tuple[str, ...], default: str = "EL") -> Callable[[Any], Any]:
     """--divergence, which gives one of `names` or a float γ."""
 
     def parse(text: str) -> str | float:
@@ -130,8 +134,10 @@ def divergence(names: tuple[str, ...]) -> Callable[[Any], Any]:
         except click.BadParameter:
             raise click.BadParameter(f"{text!r} is not {', '.join(names)} or a number") from None
 
-    about = f"{', '.join(names)}, or a Cressie-Read gamma such as 2/3.  [default: EL]"
-    return click.option("--divergence", "-d", type=parse, default="EL", metavar="NAME", help=about)
+    about = f"{', '.join(names)}, or a Cressie-Read gamma such as 2/3.  [default: {default}]"
+    return click.option(
+        "--divergence", "-d", type=parse, default=default, metavar="NAME", help=about
+    )
 
 
 def _group(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -149,27 +155,42 @@ def _choice(*names: str) -> click.Choice[str]:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one strict JSON object.")
 solver = click.option("--solver", metavar="NAME", help="The CVXPY solver.  [default: Clarabel]")
-reading = _group(
-    click.option("--format", type=_choice(*FORMATS), help="By default, from the extension."),
-    click.option("--sep", type=_character, metavar="MARK", help="Such as ';', tab or space."),
-    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16.  [default: utf-8]"),
-    click.option("--sheet", metavar="NAME", help="The worksheet.  [default: the first]"),
-    click.option(
-        "--skip-rows", type=click.IntRange(0), default=0, metavar="N", help="Rows above the header."
-    ),
-    click.option(
-        "--drop-row",
-        type=click.IntRange(1),
-        multiple=True,
-        metavar="N",
-        help="Leave out row N of the file, such as units or totals. Repeatable.",
-    ),
-    click.option("--no-header", is_flag=True, help="No row has names: use U0, U1 and so on."),
-    click.option("--decimal", type=_choice(".", ","), help="The decimal mark."),
-    click.option("--thousands", type=_character, metavar="MARK", help="The thousands separator."),
-    click.option("--na", multiple=True, metavar="MARK", help="Means missing too. Repeatable."),
-    click.option("--no-default-na", is_flag=True, help="Keep NA, '.' and the like as text."),
-)
+
+
+def _reading(prefix: str = "") -> Callable[[Any], Any]:
+    """The flags that say how a file is written. Those with a prefix are left out of --help."""
+
+    def option(name: str, **settings: Any) -> Callable[[Any], Any]:
+        return click.option(f"--{prefix}{name}", hidden=bool(prefix), **settings)
+
+    return _group(
+        option("format", type=_choice(*FORMATS), help="By default, from the extension."),
+        option("sep", type=_character, metavar="MARK", help="Such as ';', tab or space."),
+        option("encoding", metavar="NAME", help="Such as cp1252 or utf-16.  [default: utf-8]"),
+        option("sheet", metavar="NAME", help="The worksheet.  [default: the first]"),
+        option(
+            "skip-rows",
+            type=click.IntRange(0),
+            default=0,
+            metavar="N",
+            help="Rows above the header.",
+        ),
+        option(
+            "drop-row",
+            type=click.IntRange(1),
+            multiple=True,
+            metavar="N",
+            help="Leave out row N of the file, such as units or totals. Repeatable.",
+        ),
+        option("no-header", is_flag=True, help="No row has names: use U0, U1 and so on."),
+        option("decimal", type=_choice(".", ","), help="The decimal mark."),
+        option("thousands", type=_character, metavar="MARK", help="The thousands separator."),
+        option("na", multiple=True, metavar="MARK", help="Means missing too. Repeatable."),
+        option("no-default-na", is_flag=True, help="Keep NA, '.' and the like as text."),
+    )
+
+
+reading, reading_targets = _reading(), _reading("targets-")
 design = _group(
     click.option("--clusters", metavar="COLUMN", help="Sum the moments within these groups."),
     click.option("--frequency-weights", metavar="COLUMN", help="How often each row occurs."),
@@ -223,4 +244,28 @@ at_theta = _group(
     as_json,
     design,
     reading,
+)
+weighting = _group(
+    click.option(
+        "--output",
+        "-o",
+        type=output,
+        required=True,
+        metavar="PATH",
+        help="Write the data and their weights to this CSV, TSV, XLSX or Parquet file.",
+    ),
+    click.option(
+        "--column", default="weight", metavar="NAME", help="The new column.  [default: weight]"
+    ),
+    divergence(MEMBERS, default="ET"),
+    click.option("--base-weights", metavar="COLUMN", help="The design or sampling weights."),
+    click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Limits on final/base."),
+    click.option("--clusters", metavar="COLUMN", help="The clusters, for standard errors."),
+    click.option(
+        "--save",
+        type=output,
+        metavar="NAME.json",
+        help="Write the certificate of feasibility or infeasibility, for gelcvx verify.",
+    ),
+    as_json,
 )

@@ -15,7 +15,7 @@ import pandas as pd
 from gelcvx.arrays import Array
 from gelcvx.cli.cells import Notation, Stray, convert
 from gelcvx.cli.console import needs_extra
-from gelcvx.cli.options import FORMATS, ReadingFlags
+from gelcvx.cli.options import FORMATS, ReadingFlags, format_of
 from gelcvx.frames import StrayTextError, UnknownColumnError, column
 
 Grid = Sequence[Sequence[Any]]
@@ -37,6 +37,7 @@ class Table:
     ----------
     rows : The number of each row in the file, from 1, as a spreadsheet shows it.
     strays : For each column that was left as text, the reason.
+    cells : Each column's heading and cells, as they are in the file.
     top : The first rows of a text file or a worksheet, as they are.
     sheets : The workbook's sheets, if it has several and none was chosen.
     """
@@ -44,6 +45,7 @@ class Table:
     frame: pd.DataFrame
     rows: np.ndarray
     strays: dict[str, Stray]
+    cells: Sequence[tuple[Any, Any]]
     top: Grid = ()
     sheets: Sequence[str] = ()
 
@@ -128,8 +130,7 @@ class Table:
 
 def read_table(path: Path, flags: ReadingFlags) -> Table:
     """Read a CSV, TSV, Excel, Stata or Parquet file."""
-    kind = flags.format or next((k for k in FORMATS if path.suffix.lower() in FORMATS[k]), None)
-    if kind is None:
+    if (kind := flags.format or format_of(path)) is None:
         raise ValueError(
             f"the name {path} does not show its format: give --format ({', '.join(FORMATS)})"
         )
@@ -311,4 +312,4 @@ def _table(
     names, found = list(map(_name, header)), convert(columns, rows, flags)
     frame = pd.DataFrame(dict(enumerate(values for values, _ in found))).set_axis(names, axis=1)
     strays = {name: stray for name, (_, stray) in zip(names, found, strict=True) if stray}
-    return Table(frame, rows, strays, top, sheets)
+    return Table(frame, rows, strays, list(zip(header, columns, strict=True)), top, sheets)

@@ -89,7 +89,8 @@ class MomentModel(Model):
         user, start, names = mean_function(values, columns, known or {})
         model = cls.__new__(cls)
         design = Sampling.of(user.complete, shared_index(data, n=len(values)), **sampling)
-        model._adopt(function_system(user, start, names, design))
+        is_direct = not design.smoothing  # a bandwidth is chosen by a first fit
+        model._adopt(function_system(user, start, names, design, may_be_singular=is_direct))
         return model
 
 

@@ -147,6 +147,8 @@ class System:
 
     def require_enough_rows(self) -> None:
         """Refuse moments that single rows settle: their variance cannot be estimated."""
+        if self.iv is None:
+            _require_order(self.base.m, len(self.names), self.dropped)
         moments = self.unadjusted  # the extra row adds no information
         unit = "cluster" if self.sampling.labels is not None else "row"
         if moments.observations <= moments.m:
@@ -261,12 +263,19 @@ def _require_own_regressors(
 
 
 def function_system(
-    function: UserFunction, start: Array, names: Sequence[str], sampling: Sampling
+    function: UserFunction,
+    start: Array,
+    names: Sequence[str],
+    sampling: Sampling,
+    *,
+    may_be_singular: bool = False,
 ) -> System:
+    """A model that `may_be_singular` can be solved at any θ, and is refused only by a fit."""
     function = function.on(sampling.used)
     base = FunctionMoments(function, start, sampling.counts)
     dropped = tuple(function.columns[j] for j in base.basis.redundant)
-    _require_order(base.m, len(start), dropped)
+    if not may_be_singular:
+        _require_order(base.m, len(start), dropped)
     base.check_jacobian(start, names)
     exact = ExactRows.none(len(start))
     return System(tuple(names), function.columns, function, base, sampling, dropped, exact, start)

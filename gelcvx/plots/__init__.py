@@ -12,8 +12,10 @@ from gelcvx.plots.cloud import hull
 from gelcvx.plots.members import divergences, probabilities, raw_weights
 from gelcvx.plots.profiles import primal_dual, profile, region
 from gelcvx.plots.quantiles import qq
+from gelcvx.plots.weights import balance
 
 __all__ = [
+    "balance",
     "divergences",
     "hull",
     "primal_dual",

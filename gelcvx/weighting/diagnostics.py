@@ -36,4 +36,6 @@ def span(values: Array) -> tuple[float, float]:
 
 
 def as_text(table: pd.DataFrame) -> str:
+    if not table["tolerance"].any():
+        table = table.drop(columns=["tolerance", "binds"])
     return table.to_string(float_format="{:.7g}".format, max_rows=_SHOWN, min_rows=_SHOWN)

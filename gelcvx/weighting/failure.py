@@ -45,7 +45,7 @@ class Repair(Report):
     def __str__(self) -> str:
         ways = []
         if self.tolerance is not None:
-            shown = self.nearest.to_string(float_format="{:.6g}".format, max_rows=_LISTED)
+            shown = self.nearest.to_string(float_format="{:.7g}".format, max_rows=_LISTED)
             option = self.tolerance if len(self.tolerance) <= _LISTED else "repair.tolerance"
             ways.append(f"Weights exist with tolerance={option}. The nearest targets are:\n{shown}")
         if self.bounds is not None:

@@ -49,9 +49,9 @@ class Reweighting:
         targets, prices = self.request.targets, self.solution.prices
         columns = {"target": targets.values, "tolerance": targets.tolerance}
         columns |= {"before": before / targets.units, "after": self.reached / targets.units}
-        columns |= {"price": prices["multiplier"] * targets.units, "binds": prices["binds"]}
-        table = pd.DataFrame(columns, prices.index)
-        return table if targets.tolerance.any() else table.drop(columns="tolerance")
+        columns["price"] = prices["multiplier"] * targets.units
+        columns["binds"] = prices["binds"] | (targets.tolerance == 0)
+        return pd.DataFrame(columns, prices.index)
 
 
 def reweight(request: Request, heading: str = NO_WEIGHTS, share: float = 1.0) -> Reweighting:
@@ -109,13 +109,17 @@ class Regression:
 
     def __init__(self, request: Request, weights: Array) -> None:
         self._request, self._weights = request, weights[request.kept]
-        Y, T, spanning = request.problem.statement.matrix.preconditioned(self._weights)
+        X = request.problem.statement.matrix
+        # Weights of very different sizes could hide a redundant column, so it goes before them.
+        independent = X.redundancy()[0]
+        Y, T, spanning = X.columns(independent).preconditioned(self._weights)
         if len(self._weights) <= len(spanning):
             raise ValueError(
                 f"{len(self._weights)} rows have weight, for {len(spanning)} independent targets, "
                 "so no residuals are left from which to estimate a variance"
             )
-        self._Y, self._T = Y.columns(spanning), T[:, spanning]
+        self._Y, self._T = Y.columns(spanning), np.zeros((X.shape[1], len(spanning)))
+        self._T[independent] = T[:, spanning]
         self._inverse = pinvh(self._Y.gram(self._weights))
 
     def fit(self, y: Array) -> tuple[Array, Array]:

@@ -28,11 +28,6 @@ SUCCESS, BAD_INPUT, INFEASIBLE, INCONCLUSIVE = 0, 2, 3, 4
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
 
-@pytest.fixture(autouse=True)
-def in_a_temporary_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def run(*args, status=SUCCESS):
     result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
     assert result.exit_code == status, result.output

@@ -194,3 +194,13 @@ def test_a_point_estimate_has_weights_to_draw_but_no_confidence_set(ax):
     assert gc.plots.raw_weights(found, ax=ax).has_data()
     with pytest.raises(ValueError, match="needs a test to invert"):
         gc.plots.profile(found, "mean0", ax=ax)
+
+
+def test_balance(ax):
+    data = pd.DataFrame({NAME: [1, 2, 3, 6.0], "b": [0, 1, 1, 0.0], "c": [1, 0, 5, 2.0]})
+    found = gc.calibrate(data, means={NAME: 2, "b": 0.5, "c": 2.2}, tolerance={NAME: 0.5})
+    gc.plots.balance(found, most=2, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["c", NAME]
+    before, after = (line.get_xdata()[-1] for line in ax.lines[:2])
+    assert (before, after) == pytest.approx(np.array([1, 0.5]) / data[NAME].std())
+    assert ax.get_title() == "The 2 worst of 3 columns"

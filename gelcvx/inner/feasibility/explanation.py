@@ -23,10 +23,11 @@ def describe_separation(
     if not any(lam):
         return ["The bounds on the weights conflict with Σ d_i ω_i = Σ d_i, whatever the totals."]
     names, lead = statement.names, next(a for a in lam if a)
+    one, several = ("moment", "moments") if whole.is_homogeneous else ("target of", "targets of")
     if len(names) == 1:
-        lines = [f"The moment {names[0]} fails by itself."]
+        lines = [f"The {one} {names[0]} fails by itself."]
     elif isinstance(statement.target, Between):
-        lines = [f"The moments {', '.join(names)} conflict, and each of them is needed for that."]
+        lines = [f"The {several} {', '.join(names)} conflict, and each of them is needed for that."]
     else:
         lines = []
     has_a_reach = not (on_boundary or statement.is_homogeneous)
