@@ -50,6 +50,10 @@ def main(folder: str | Path = "docs/images", replications: int | str = 2000) -> 
     gc.plots.probabilities(solutions, ax=right)
     save("probabilities")
 
+    formula = "treat ~ age + educ + black + hispan + married + nodegree + re74 + re75"
+    gc.plots.balance(gc.balance(gc.datasets.lalonde(), formula, tolerance=0.05), ax=panels())
+    save("balance")
+
     design = gc.designs.linear_iv(3, skewness=1)
     study = gc.monte_carlo(design, MEMBERS, sizes=[50, 1000], replications=int(replications))
     for n, ax in zip(study.sizes, panels(2), strict=True):

@@ -66,9 +66,10 @@ def test_against_a_plain_program(people, member, bounds, share):
 def test_bounds_hold_to_the_last_bit(people, seed, debias):
     d = np.random.default_rng(seed).uniform(3.5, 4.5, len(people))
     options = {"debias": np.resize(d, 1000)} if debias else {}
-    weights = gc.calibrate(people, MARGINS, base_weights=d, bounds=(0.68, 1.8), **options).weights
-    assert (weights / d).min() >= 0.68 and (weights / d).max() <= 1.8
-    assert np.isclose(weights / d, 0.68).any() or np.isclose(weights / d, 1.8).any()
+    least, most = gc.calibrate(people, TOTALS, base_weights=d, **options).ratio_range
+    low, high = 1.03 * least, 0.97 * most
+    ratios = gc.calibrate(people, TOTALS, base_weights=d, bounds=(low, high), **options).weights / d
+    assert low <= ratios.min() < low + 1e-12 and high - 1e-12 < ratios.max() <= high
 
 
 def test_bounds_for_each_row(people):
