@@ -104,13 +104,20 @@ class _Base:
 
 
 class Coded(Sparse):
-    """The methods need only the codes. `values` are built when exact arithmetic asks for them."""
+    """The methods need only the codes. `values` are built when exact arithmetic asks for them.
+
+    S is stored by columns, and each of them has an entry.
+    """
 
     base: _Base
     S: Any
 
     def __init__(self, base: _Base, S: Any) -> None:
-        self.__dict__.update(base=base, S=sparse.csc_array(S))
+        self.__dict__.update(base=base, S=S)
+
+    @cached_property
+    def _ST(self) -> Any:
+        return self.S.T
 
     @classmethod
     def of(cls, columns: Sequence[tuple[NDArray[Any], int] | Array]) -> Coded:
@@ -133,7 +140,8 @@ class Coded(Sparse):
             else:
                 places.append(number)
                 number += 1
-        return cls(_Base(codes, sizes, numbers), sparse.eye_array(number, format="csc")[:, places])
+        S = sparse.csc_array((np.ones(number), places, np.arange(number + 1)))
+        return cls(_Base(codes, sizes, numbers), S)
 
     @cached_property
     def values(self) -> Any:  # type: ignore[override]
@@ -147,26 +155,28 @@ class Coded(Sparse):
         return self.base.apply(np.asarray(self.S @ lam, dtype=float))
 
     def adjoint(self, w: Array) -> Array:
-        return self.S.T @ self.base.adjoint(w, self.base.numbers)
+        return self._ST @ self.base.adjoint(w, self.base.numbers)
 
     def magnitudes(self, w: Array) -> Array:
-        return abs(self.S).T @ self.base.adjoint(w, np.abs(self.base.numbers))
+        return abs(self._ST) @ self.base.adjoint(w, np.abs(self.base.numbers))
 
     def gram(self, w: Array) -> Array:
         return self._of_columns(self.base.gram(w))
 
     def _of_columns(self, H: Array) -> Array:
-        return np.ascontiguousarray(self.S.T @ (self.S.T @ H).T)
+        return np.ascontiguousarray(self._ST @ (self._ST @ H).T)
 
     def largest(self) -> Array:
         base = self.base
         present = base.counts.diagonal()[: base.levels] > 0
         sizes = np.r_[present, np.abs(base.numbers).max(axis=0, initial=0)]
-        sizes = (sparse.diags_array(sizes) @ abs(self.S)).max(axis=0).toarray().ravel()
+        S = self.S
+        sizes = np.maximum.reduceat(np.abs(S.data) * sizes[S.indices], S.indptr[:-1])
         return np.where(sizes > 0, sizes, 1.0)
 
     def columns(self, kept: Sequence[int]) -> Coded:
-        return Coded(self.base, self.S[:, list(kept)])
+        everything = list(kept) == list(range(self.shape[1]))
+        return self if everything else Coded(self.base, self.S[:, list(kept)])
 
     def rows(self, kept: Sequence[int] | Index) -> Coded:
         base = self.base
@@ -177,16 +187,22 @@ class Coded(Sparse):
 
     def with_constant(self) -> Coded:
         """The levels of the first category add up to 1."""
-        first = np.arange(self.S.shape[0]) < self.base.sizes[0]
-        return Coded(self.base, sparse.hstack([sparse.csc_array(first[:, None] * 1.0), self.S]))
+        S, count = self.S, self.base.sizes[0]
+        entries = (
+            np.r_[np.ones(count), S.data],
+            np.r_[:count, S.indices],
+            np.r_[0, count + S.indptr],
+        )
+        return Coded(self.base, sparse.csc_array(entries, shape=(S.shape[0], S.shape[1] + 1)))
 
     def preconditioned(self, w: Array) -> tuple[Coded, Array, list[int]]:
-        first = 1 / self.scales(w)  # so that the squares cannot overflow
-        with np.errstate(over="ignore"):
+        S, first = self.S, 1 / self.scales(w)
+        with np.errstate(all="ignore"):
             squares = self.base.adjoint(w / w.sum(), self.base.numbers**2)
-        squares = (self.S @ sparse.diags_array(first)).power(2).T @ squares
+            squares = np.add.reduceat(S.data**2 * squares[S.indices], S.indptr[:-1]) * first**2
         factors = first / np.sqrt(np.where((squares > 0) & (squares < np.inf), squares, 1.0))
-        scaled = Coded(self.base, self.S @ sparse.diags_array(factors))
+        entries = S.data * np.repeat(factors, np.diff(S.indptr)), S.indices, S.indptr
+        scaled = Coded(self.base, sparse.csc_array(entries, shape=S.shape))
         return scaled, np.diag(factors), self.redundancy()[0]
 
     def redundancy(self) -> tuple[list[int], Redundant]:

@@ -113,7 +113,7 @@ class Dense(Matrix):
         return self.values * w[:, None]
 
     def with_column(self, column: Array) -> Dense:
-        return Dense(np.column_stack([column, self.values]))
+        return Dense(np.vstack([column, transposed(self.values)]).T)
 
     def with_row(self, row: Array) -> Dense:
         return Dense(np.vstack([self.values, row]))

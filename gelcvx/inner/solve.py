@@ -9,17 +9,13 @@ from gelcvx.arrays import NONE, Array
 from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.feasibility.certificate import HullCertificate, Position, can_certify, certify
 from gelcvx.inner.limit_cases import if_unbounded, off_the_interior, with_no_weights
-from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods.candidate import Candidate
-from gelcvx.inner.methods.ladder import NEWTON, Method, Newton, first_accurate
-from gelcvx.inner.methods.newton import MOST_PASSES, SINGULAR, STATIONARY, ascend
+from gelcvx.inner.methods.direct import Found, as_hint, passes_for, solve_dense
+from gelcvx.inner.methods.ladder import NEWTON, Method, first_accurate
+from gelcvx.inner.methods.newton import ascend
 from gelcvx.inner.solution import Columns, Solution, Status
 from gelcvx.inner.statement import Statement
 from gelcvx.numerics.kernels import transposed
-
-#: On the boundary Newton's method never converges. With more cells than the first number, the exact
-#: verdict costs less than the second number of passes, so it is asked for after those.
-_LARGE, _FEW_PASSES = 100_000, 14
 
 
 def solve_directly(
@@ -29,22 +25,20 @@ def solve_directly(
     start: Array,
     labels: Any,
     normalize: bool,
-    target: Array = NONE,
 ) -> Solution | Array:
-    """Fixed totals, which are 0 by default, with a dense U and no bounds: by the compiled loop.
+    """Theorem 1's problem, or the constrained pair, by the compiled loop alone.
 
     Convergence shows U to be finite and of full rank, so nothing else need read it. If the loop
     fails, the result is a hint for `solve_statement`.
     """
-    XT = transposed(U)
+    XT, target = transposed(U), NONE
     if normalize:
-        totals = target if len(target) else np.zeros(len(XT))
-        XT = np.vstack([np.ones(len(U)), XT])
-        target = np.concatenate([[counts.sum() if len(counts) else len(U)], totals])
-    passes = _FEW_PASSES if XT.size > _LARGE else MOST_PASSES
+        XT, target = np.vstack([np.ones(len(U)), XT]), np.zeros(len(XT) + 1)
+        target[0] = counts.sum() if len(counts) else len(U)
+    passes = passes_for(XT)
     found = ascend(XT, divergence.dual_side, start, counts=counts, target=target, passes=passes)
     if not found.converged:
-        return NONE if found.outcome in (SINGULAR, STATIONARY) else found.lam
+        return as_hint(found)
     return Solution(
         status=Status.OPTIMAL,
         value=found.value,
@@ -61,17 +55,23 @@ def solve_directly(
 
 def solve_by_any_route(statement: Statement, divergence: Divergence, method: Method) -> Solution:
     """Try the compiled loop first, where it applies."""
-    rows, is_dense = statement.rows, isinstance(statement.matrix, Dense)
-    if not (isinstance(method, Newton) and is_dense and statement.has_only_equalities):
-        return solve_statement(statement, divergence, method)
-    unit, totals = rows.unit, statement.fixed_totals
-    base, normalize = rows.base / unit, statement.normalize
-    found = solve_directly(statement.U, divergence, base, NONE, None, normalize, totals / unit)
-    if not isinstance(found, Solution):
+    found = solve_dense(statement, divergence.dual_side) if method == NEWTON else NONE
+    if not isinstance(found, Found):
         return solve_statement(statement, divergence, method, hint=found)
-    binds = np.ones(len(totals), dtype=bool)
-    columns = Columns(statement.names, totals, binds, (), statement.is_homogeneous)
-    return replace(found, value=unit * found.value, base_weights=rows.base, columns=columns)
+    lead = int(statement.normalize)
+    binds = statement.is_fixed | (found.lam[lead:] != 0)
+    return Solution(
+        status=Status.OPTIMAL,
+        value=found.value,
+        multipliers=found.lam[lead:],
+        raw_weights=found.omega,
+        solver_status="converged",
+        divergence=divergence,
+        method=method.name,
+        base_weights=statement.rows.base,
+        columns=Columns(statement.names, found.totals[lead:], binds, (), statement.is_homogeneous),
+        mu=float(found.lam[0]) if lead else None,
+    )
 
 
 def solve_statement(

@@ -90,11 +90,6 @@ class Statement:
         return not (self._split[0].any() or self.rows.bounded)
 
     @property
-    def fixed_totals(self) -> Array:
-        """The one value that the target allows each total, or else NaN."""
-        return self._split[0]
-
-    @property
     def has_only_equalities(self) -> bool:
         return self._split[1] is None and not self.rows.bounded
 
@@ -116,7 +111,7 @@ class Statement:
     def total_weight(self) -> float:
         """Σ d_i, correctly rounded."""
         base = self.rows.base
-        return float(len(base)) if np.all(base == 1) else math.fsum(base.tolist())
+        return float(len(base)) if np.all(base == 1) else math.fsum(base.data)
 
     @cached_property
     def _redundancy(self) -> tuple[list[int], Redundant]:

@@ -36,6 +36,8 @@ class Groups(NamedTuple):
 
 def spelling(level: object) -> str:
     """A level as text, so that 1, 1.0 and "1" are one level, as are two spellings of an accent."""
+    if type(level) is str and level.isascii():
+        return level.strip()
     if isinstance(level, float | np.floating) and float(level).is_integer():
         return str(int(level))
     return unicodedata.normalize("NFC", str(level).strip())
@@ -74,7 +76,8 @@ class Data:
     def series(self, source: Any, argument: str) -> pd.Series:
         if isinstance(source, str):
             if self._other is None:
-                return column(self._frame, source)
+                is_plain = self.names.count(source) == 1
+                return self._frame[source] if is_plain else column(self._frame, source)
             if source not in self.names:
                 column(pd.DataFrame(columns=self.names), source)  # raises, with the nearest name
             return as_frame(self._other.select(source))[source]
@@ -91,10 +94,12 @@ class Data:
 
     def numbers(self, source: Any, argument: str, needed: NDArray[np.bool_] | None = None) -> Array:
         """Finite numbers, which may share memory with the frame. They are 0 where not `needed`."""
+        is_an_array = type(source) is np.ndarray and source.shape == (len(self),)
+        cells = source if is_an_array else self.series(source, argument).values
+        is_plain = needed is None and type(cells) is np.ndarray and cells.dtype == np.float64
+        if is_plain and np.isfinite(cells).all():
+            return cells
         values = self.series(source, argument)
-        is_plain = needed is None and values.dtype == np.float64
-        if is_plain and np.isfinite(numbers := values.to_numpy()).all():
-            return numbers
         needed = np.ones(len(self), dtype=bool) if needed is None else needed
         require_known(values, is_known(values) | ~needed)
         if isinstance(cells := clean(values, needed, is_value=True), pd.Categorical):
@@ -139,12 +144,14 @@ class Data:
             codes = np.where(needed, codes, -1)
         is_used = np.zeros(len(levels) + 1, dtype=bool)
         is_used[codes] = True
-        is_level = np.append(is_known(pd.Series(levels)), False)
+        is_level = np.append(np.ones(len(levels), dtype=bool), False)
+        if levels.dtype.kind in "OU":
+            is_level[:-1] = [bool(str(level).strip()) for level in levels.tolist()]
         if (is_used & ~is_level).any():
             require_known(values, is_level[codes] | (False if needed is None else ~needed))
         if not is_used[:-1].all():
-            codes = np.append(np.cumsum(is_used[:-1]) - 1, -1)[codes]
-        return _with_one_spelling(Groups(codes, levels[is_used[:-1]].rename(values.name)))
+            codes, levels = np.append(np.cumsum(is_used[:-1]) - 1, -1)[codes], levels[is_used[:-1]]
+        return _with_one_spelling(Groups(codes, levels.rename(values.name)))
 
     def as_series(self, values: Array, name: str) -> Any:
         """A column for the user's frame: on its index, or of its own library."""
@@ -157,8 +164,9 @@ def _with_one_spelling(groups: Groups) -> Groups:
     """Text that differs only by padding, or by how an accent is stored, is one label."""
     if groups.labels.dtype.kind in "biufmM":
         return groups
-    places, keys = pd.factorize(np.array(list(map(key_of, groups.labels.tolist())), dtype=object))
-    if len(keys) == len(groups.labels):
+    keys = list(map(key_of, groups.labels.tolist()))
+    if len(set(keys)) == len(keys):
         return groups
+    places = pd.factorize(np.array(keys, dtype=object))[0]
     first = np.unique(places, return_index=True)[1]
     return Groups(np.append(places, -1)[groups.codes], groups.labels[first])

@@ -186,7 +186,7 @@ def _cells(target: Any, sources: list[str]) -> Iterator[tuple[tuple[Any, ...], A
 def _crossed(data: Data, sources: list[str]) -> tuple[NDArray[Any], dict[str, tuple[Any, ...]]]:
     """Each row's place among the combinations of levels that occur, and those by their keys."""
     codes, labels = data.groups(sources[0], "a margin")
-    combinations: list[tuple[Any, ...]] = [(label,) for label in labels]
+    combinations: list[tuple[Any, ...]] = [(label,) for label in labels.tolist()]
     for source in sources[1:]:
         others, labels = data.groups(source, "a margin")
         codes, pairs = pd.factorize(codes.astype(np.int64) * len(labels) + others)

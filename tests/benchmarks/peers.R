@@ -36,6 +36,18 @@ if (job == "solve") {
     report("melt", function() melt::el_eval(X), function(r) -r$optim$lambda)
     report("smoothemplik", function() smoothemplik::EL(X), function(r) -r$lam)
   }
+} else if (job == "rake") {
+  # X holds the levels, and the last column weights that meet the targets. The answer is the weights.
+  frame <- as.data.frame(lapply(as.data.frame(X), factor))
+  formulas <- lapply(names(frame), reformulate)
+  margins <- lapply(frame, function(x) tapply(data[, sizes[2] + 1], x, sum))
+  margins <- lapply(names(frame), function(name) {
+    setNames(data.frame(names(margins[[name]]), as.vector(margins[[name]])), c(name, "Freq"))
+  })
+  report("survey", function() {
+    design <- survey::svydesign(~1, weights = rep(1, nrow(frame)), data = frame)
+    survey::rake(design, formulas, margins, control = list(maxit = 100, epsilon = 1e-6))
+  }, function(r) head(weights(r), 1000))
 } else {
   y <- data[, sizes[2] + 1]
   D <- data[, (sizes[2] + 2):ncol(data), drop = FALSE]

@@ -6,6 +6,7 @@ import tracemalloc
 
 for _name in ("OMP", "OPENBLAS", "MKL", "RAYON", "RCPP_PARALLEL"):
     os.environ[f"{_name}_NUM_THREADS"] = "1"
+os.environ["POLARS_MAX_THREADS"] = "1"
 
 
 def best_time(call, seconds=0.5):

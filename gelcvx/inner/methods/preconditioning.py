@@ -97,7 +97,7 @@ def _whiten(form: Form) -> Whitened:
     found = find_basis(X)
     if not found.redundant and found.condition < _ILL_CONDITIONED:
         T = found.whitener
-        Y, basis, rounding = X @ T, to_matrix(T), np.abs(X) @ (ROUNDING * np.abs(T))
+        Y, basis, rounding = (T.T @ X.T).T, to_matrix(T), np.abs(X) @ (ROUNDING * np.abs(T))
     else:
         Y, basis = _whiten_exactly(X)
         T, rounding = to_floats(basis), ROUNDING * np.abs(Y)
