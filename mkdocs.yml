@@ -20,7 +20,7 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Tutorials: [theorem.md, problems.md, divergences.md, hypotheses.md, infeasibility.md]
+  - Tutorials: [theorem.md, problems.md, divergences.md, hypotheses.md, infeasibility.md, weights.md]
   - Guides: [estimation.md, inference.md, command-line.md, simulation.md, plots.md]
   - Reference:
       - mathematics.md

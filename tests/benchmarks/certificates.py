@@ -1,4 +1,4 @@
-"""Time enclosures, hull verdicts and feasible sets: python -m tests.benchmarks.certificates"""
+"""Time enclosures and feasible sets: python -m tests.benchmarks.certificates"""
 
 import timeit
 from functools import partial
@@ -14,25 +14,12 @@ def seconds(function, *arguments, **options):
     return min(timeit.repeat(partial(function, *arguments, **options), number=1, repeat=3))
 
 
-def hull_problems(n, m):
-    """One problem in each position, in axes that hide it."""
-    U = np.round(noise(0, n, m) * 1024)
-    outside = np.column_stack([np.abs(U[:, 0]) + 1, U[:, 1:]])
-    boundary = outside.copy()
-    boundary[: n // 2, 0] = 0
-    axes = np.random.default_rng(0).integers(-3, 4, (m, m))
-    return U @ axes, boundary @ axes, outside @ axes
-
-
 def main():
     large, small = noise(0, 100_000, 3), noise(0, 20_000, 3)
     for member in MEMBERS:
         conic = sum(seconds(gc.solve, small, member, method=side) for side in ("primal", "dual"))
         took, width = seconds(gc.enclose, large, member), gc.enclose(large, member).width
         print(f"{member}: enclose {took:.2f} s, width {width:.0e}; two conic solves {conic:.2f} s")
-    for n, m in (10_000, 10), (1000, 100):
-        for U in hull_problems(n, m):
-            print(f"{n} x {m}, {gc.check_hull(U).position}: {seconds(gc.check_hull, U):.2f} s")
     rng, one = np.random.default_rng(0), np.ones(3000)
     z = rng.normal(size=(3000, 2))
     D = np.exp(z[:, 0] + rng.normal(size=3000))

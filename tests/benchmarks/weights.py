@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -86,30 +87,38 @@ def margins(seed):
 
 def dense(seed):
     for n in (10_000, 1_000_000):
-        dense_rows(np.random.default_rng(seed), n, 20)
+        rng = np.random.default_rng(seed)
+        dense_rows(rng, "centred", rng.standard_t(6, (n, 20)))
+        dense_rows(rng, "in raw units", rng.gamma(4, 1, (n, 20)) * 10.0 ** rng.integers(0, 4, 20))
 
 
-def dense_rows(rng, n, m):
-    X, means = rng.standard_t(6, (n, m)), rng.normal(0, 0.05, m)
+def dense_rows(rng, kind, X):
+    """Each target is about a tenth of a standard deviation from its column's mean."""
+    (n, m), sd = X.shape, X.std(axis=0)
+    means = X.mean(axis=0) + sd * rng.normal(0, 0.1, m)
     frame = pd.DataFrame(X).add_prefix("x")
     targets, base = dict(zip(frame, means.tolist(), strict=True)), rng.uniform(0.5, 1.5, n)
 
     def ours(**options):
         return gc.calibrate(frame, means=targets, base_weights=base, **options).weights
 
+    plain = ours().to_numpy()
+    distance = distance_from(plain / plain.sum())
+
     def peers():
+        """The faster of the peer's two ways to scale, of those that find the weights."""
         if not find_spec("empirical_calibration"):
             return {}
         import empirical_calibration as ec
 
-        options = {"baseline_weights": base, "objective": ec.Objective.ENTROPY}
-        return {
-            "empirical_calibration": python_peer(lambda: ec.calibrate(X, means[None], **options)[0])
-        }
+        def solve(autoscale):
+            return ec.calibrate(X, means[None], base, None, autoscale, ec.Objective.ENTROPY)[0]
 
-    plain = ours().to_numpy()
-    row(f"Dense raking, {n:,} × {m}", ours, peers, distance_from(plain / plain.sum()), 10)
-    relaxed = {"bounds": (0.7, 1.4)}, {"tolerance": dict.fromkeys(targets, 0.02)}
+        runs = [python_peer(partial(solve, autoscale)) for autoscale in (False, True)]
+        return {"empirical_calibration": min(runs, key=lambda x: (not distance(x[2]) < 1e-5, x[0]))}
+
+    row(f"Dense raking, {n:,} × {m}, {kind}", ours, peers, distance, 10)
+    relaxed = {"bounds": (0.5, 2)}, {"tolerance": dict(zip(targets, 0.02 * sd, strict=True))}
     for options in relaxed:
         row(
             f"The same with {next(iter(options))}",
