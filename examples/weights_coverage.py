@@ -1,4 +1,4 @@
-"""The coverage of 95% intervals, in percent, for a calibrated mean and for an ATT.
+"""The coverage of 95% intervals, in percent, for a calibrated mean and an ATT, by tolerance.
 
 Usage: python examples/weights_coverage.py [replications] [workers] [seed]
 """
@@ -25,7 +25,13 @@ def population(rng):
     wealth, mood = rng.normal(size=(2, len(stratum)))[:, cluster]
     n = len(cluster)
     age, is_urban = 45 + 4 * wealth + 14 * rng.normal(size=n), rng.random(n) < expit(wealth)
-    y = 0.08 * age + (age / 40) ** 2 + 1.5 * is_urban + 0.2 * stratum[cluster] + 0.5 * mood
+    y = (
+        0.08 * age
+        + (age / 40) ** 2
+        + 1.5 * is_urban
+        + 0.2 * stratum[cluster]
+        + 0.4 * (mood + wealth)
+    )
     columns = {"stratum": stratum[cluster], "cluster": cluster, "age": age, "urban": is_urban}
     return pd.DataFrame(columns).assign(sex=rng.integers(2, size=n), y=y + rng.gamma(2, 1, n))
 
@@ -43,11 +49,11 @@ def survey_sample(people, rng):
     calibrated = partial(
         gc.calibrate, sample, totals, means={"age": people["age"].mean()}, **design
     )
-    surveys = {"exact": calibrated(), "tolerance 0.02": calibrated(tolerance=0.02)}
+    surveys = {width: calibrated(tolerance=width) for width in (0, 0.01, 0.05)}
     return {
-        (f"mean, {method}", name): (survey.mean("y", method=method), people["y"].mean())
+        (f"mean, {method}", width): (survey.mean("y", method=method), people["y"].mean())
         for method in ("linearised", "jackknife")
-        for name, survey in surveys.items()
+        for width, survey in surveys.items()
     }
 
 
@@ -58,10 +64,9 @@ def trial_sample(rng, n=1000):
     x4 = rng.random(n) < 0.4 + 0.15 * treat
     y = x1 + 0.8 * x2 + 0.5 * x3 + x4 + treat * (1 + x1 / 2) + rng.normal(size=n) * (1 + x4 / 2)
     data = pd.DataFrame({"treat": treat, "x1": x1, "x2": x2, "x3": x3, "x4": x4, "y": y})
-    widths = {"exact": None, "tolerance 0.02": 0.02, "tolerance 0.1": 0.1}
     return {
-        ("ATT", name): (gc.balance(data, FORMULA, tolerance=width).effect("y"), 1.2)
-        for name, width in widths.items()
+        ("ATT", width): (gc.balance(data, FORMULA, tolerance=width).effect("y"), 1.2)
+        for width in (0, 0.02, 0.1, 0.25)
     }
 
 

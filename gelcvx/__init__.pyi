@@ -54,5 +54,5 @@ from .weighting.calibration import calibrate as calibrate
 from .weighting.effects import Balance as Balance
 from .weighting.estimate import WeightedEstimate as WeightedEstimate
 from .weighting.failure import NoWeightsError as NoWeightsError
-from .weighting.failure import Repair as Repair
+from .weighting.repair import Repair as Repair
 from .weighting.survey import Calibration as Calibration

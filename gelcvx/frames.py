@@ -34,6 +34,10 @@ class StrayTextError(_ColumnError):
     """The column `name` holds text where numbers seem to be meant."""
 
 
+class MissingValueError(_ColumnError):
+    """The column `name` has a gap, where no row may be dropped."""
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame with text labels, from a pandas, Polars or Arrow frame or a mapping."""
     if isinstance(data, Mapping):
@@ -120,9 +124,10 @@ def require_known(values: pd.Series, known: NDArray[np.bool_] | None = None) -> 
         row = row_label(known.argmin(), np.ones(len(known), dtype=bool), values.index)
         count = len(known) - np.count_nonzero(known)
         others = f" and {count - 1:,} more" if count > 1 else ""
-        raise ValueError(
+        raise MissingValueError(
             f"column {values.name!r} has a missing value in {row}{others}. Fill it in, or leave "
-            "the row out of the data"
+            "the row out",
+            str(values.name),
         )
 
 

@@ -103,7 +103,7 @@ def convert(
                 doubtful.setdefault(j, Stray(row, cell.strip(), _DOUBT))
     if flags.thousands is None:
         for j, stray in doubtful.items():
-            found[j] = _as_text(columns[j], notation), stray
+            found[j] = as_text(columns[j], notation), stray
     return found
 
 
@@ -131,13 +131,13 @@ def _column(cells: Any, rows: np.ndarray, notation: Notation) -> tuple[Any, Stra
     for level in levels:
         if (value := notation.read(level)) is None:
             row, cell = rows[np.argmax(codes == len(values))], str(level).strip()
-            return _as_text(cells, notation), Stray(row, cell, notation.remedy(cell, row))
+            return as_text(cells, notation), Stray(row, cell, notation.remedy(cell, row))
         values.append(value)
     exact = int in set(map(type, values))
     return np.array([*values, math.nan], dtype=object if exact else float)[codes], None
 
 
-def _as_text(cells: Any, notation: Notation) -> Any:
+def as_text(cells: Any, notation: Notation) -> Any:
     codes, levels = pd.factorize(cells)
     texts = [None if (x := notation.read(cell)) != x else str(cell).strip() for cell in levels]
     return np.array([*texts, None], dtype=object)[codes]

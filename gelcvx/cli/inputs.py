@@ -17,6 +17,7 @@ from gelcvx.cli.reading import Table, read_table
 from gelcvx.cli.records import hull_record
 from gelcvx.display import assignments
 from gelcvx.models.base import Model
+from gelcvx.moments.syntax import parse
 from gelcvx.outer.parameters import as_theta
 from gelcvx.results import Fit
 
@@ -39,6 +40,12 @@ def open_table(path: Path, options: dict[str, Any]) -> Table:
     return table
 
 
+def categories_in(formula: str) -> list[str]:
+    """The columns that a formula uses only as labels, as in C(state)."""
+    parsed = parse(composed(formula))
+    return [name for name in parsed.names if name not in parsed.values]
+
+
 def read_model(path: Path, formula: str, options: dict[str, Any]) -> Model:
     table, sampling = open_table(path, options), SamplingFlags.of(options).given()
     adjusted = sampling.pop("adjusted", False)
@@ -46,6 +53,7 @@ def read_model(path: Path, formula: str, options: dict[str, Any]) -> Model:
         sampling[key] = table.numbers(composed(sampling[key]))
     if "clusters" in sampling:
         sampling["clusters"] = composed(sampling["clusters"])
+    table.require_distinct([sampling.get("clusters"), *categories_in(formula)])
     with table.explaining():
         model = gc.IVModel.from_formula(composed(formula), table.frame, **sampling)
     return model.adjusted() if adjusted else model

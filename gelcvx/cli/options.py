@@ -57,6 +57,7 @@ class ReadingFlags(Flags):
     thousands: str | None = None
     na: tuple[str, ...] = ()
     no_default_na: bool = False
+    as_text: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -187,6 +188,12 @@ def _reading(prefix: str = "") -> Callable[[Any], Any]:
         option("thousands", type=_character, metavar="MARK", help="The thousands separator."),
         option("na", multiple=True, metavar="MARK", help="Means missing too. Repeatable."),
         option("no-default-na", is_flag=True, help="Keep NA, '.' and the like as text."),
+        option(
+            "as-text",
+            multiple=True,
+            metavar="COLUMN",
+            help="Its cells are codes, such as 1.10. Repeatable.",
+        ),
     )
 
 

@@ -2,8 +2,9 @@
 
 import csv
 import re
+import shlex
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from gelcvx.arrays import Array
-from gelcvx.cli.cells import Notation, Stray, convert
+from gelcvx.cli.cells import Notation, Stray, as_text, convert
 from gelcvx.cli.console import needs_extra
 from gelcvx.cli.options import FORMATS, ReadingFlags, format_of
 from gelcvx.frames import StrayTextError, UnknownColumnError, column
@@ -111,6 +112,25 @@ class Table:
             )
         return values
 
+    def require_distinct(self, names: Collection[str | None]) -> None:
+        """Columns of codes, in which two cells such as 1.1 and 1.10 must not become one number."""
+        for name, (_, cells), (_, values) in zip(
+            self.frame, self.cells, self.frame.items(), strict=True
+        ):
+            if name in names and values.dtype.kind == "f" and cells.dtype.kind == "O":
+                spellings = pd.DataFrame({"value": values.to_numpy(), "cell": np.asarray(cells)})
+                spellings = spellings.dropna().drop_duplicates().astype({"cell": str})
+                spellings = spellings.assign(cell=spellings["cell"].str.strip()).drop_duplicates()
+                if (again := spellings["value"].duplicated()).any():
+                    same = spellings["cell"][
+                        spellings["value"] == spellings["value"][again].iloc[0]
+                    ]
+                    raise ValueError(
+                        f"column {name!r} has both {same.iloc[0]} and {same.iloc[1]}. If those are "
+                        f"different codes, give --as-text {shlex.quote(name)}; if not, write them "
+                        "alike"
+                    )
+
     def refuse_totals(self) -> None:
         """A last row that sums every column would pass for one more observation."""
         numeric = self.frame.select_dtypes("number").loc[:, lambda x: x.iloc[-1].notna()]
@@ -145,7 +165,10 @@ def read_table(path: Path, flags: ReadingFlags) -> Table:
             frame = pd.read_stata(path, convert_categoricals=False, convert_dates=False)
         else:
             with needs_extra("files", "reading Parquet", "pyarrow"):
-                frame = pd.read_parquet(path, engine="pyarrow")
+                # As floats, long whole numbers beside a gap would be rounded.
+                import pyarrow.parquet
+
+                frame = pyarrow.parquet.read_table(path).to_pandas(integer_object_nulls=True)
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
     rows = np.array(_kept(len(frame), flags), dtype=int)
     frame = frame.iloc[rows - 1].reset_index(drop=True)
@@ -310,6 +333,12 @@ def _table(
     if not (len(rows) and len(columns)):
         raise ValueError("the file has no rows of data below its header")
     names, found = list(map(_name, header)), convert(columns, rows, flags)
+    for name in map(_name, flags.as_text):
+        if name not in names:
+            raise ValueError(f"--as-text names {name!r}, which is not a column")
+        j = names.index(name)
+        text = as_text(columns[j], Notation(flags))
+        found[j] = text, Stray(rows[0], str(text[0]), "is text, because of --as-text")
     frame = pd.DataFrame(dict(enumerate(values for values, _ in found))).set_axis(names, axis=1)
     strays = {name: stray for name, (_, stray) in zip(names, found, strict=True) if stray}
     return Table(frame, rows, strays, list(zip(header, columns, strict=True)), top, sheets)

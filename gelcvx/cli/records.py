@@ -12,7 +12,7 @@ from gelcvx.proofs.global_optimum import GlobalCertificate
 from gelcvx.results import Fit
 from gelcvx.weighting.data import spelling
 from gelcvx.weighting.estimate import WeightedEstimate
-from gelcvx.weighting.failure import Repair
+from gelcvx.weighting.repair import Repair
 from gelcvx.weighting.targets import parts_of
 
 Record = dict[str, Any]

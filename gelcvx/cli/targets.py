@@ -36,6 +36,11 @@ class TargetTable:
         given = self.totals | self.means
         return [name for name, target in given.items() if not isinstance(target, dict)]
 
+    @property
+    def categorical(self) -> list[str]:
+        margins = (self.totals | self.means).keys() - self.numeric
+        return [part for name in margins for part in (name, *name.split(CROSS))]
+
     def add(self, kind: str, variable: str, level: tuple[Any, ...], value: float) -> str:
         """Returns the name of the target's column."""
         given = self.totals if kind == "total" else self.means

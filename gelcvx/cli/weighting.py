@@ -9,12 +9,13 @@ import pandas as pd
 
 import gelcvx as gc
 from gelcvx.cli.console import Exit, finish
-from gelcvx.cli.inputs import composed, member, open_table
+from gelcvx.cli.inputs import categories_in, composed, member, open_table
 from gelcvx.cli.options import ReadingFlags, numbers
 from gelcvx.cli.records import estimate_record, repair_record, table_record
 from gelcvx.cli.saving import data_path, save_proof, spare
 from gelcvx.cli.targets import read_targets
 from gelcvx.cli.writing import Output
+from gelcvx.frames import MissingValueError
 from gelcvx.weighting.failure import NoWeightsError
 
 Options = dict[str, Any]
@@ -34,6 +35,9 @@ def calibrate(file: Path, targets: Path, options: Options) -> NoReturn:
     for name in (*given.numeric, settings["base_weights"], settings["fpc"]):
         if name in table.strays:
             table.numbers(name)  # raises, with the cell and the flag that would read it
+    by = list(map(composed, options["by"]))
+    groups = [settings[key] for key in ("households", "clusters", "strata")]
+    table.require_distinct([*groups, *by, *given.categorical])
     with _answering(output, options):
         survey = gc.calibrate(
             table.frame,
@@ -44,7 +48,6 @@ def calibrate(file: Path, targets: Path, options: Options) -> NoReturn:
             **settings,
         )
         method = "jackknife" if options["jackknife"] else "linearised"
-        by = list(map(composed, options["by"]))
         estimates = [getattr(survey, kind)(name, by=by, method=method) for kind, name in wanted]
         added, record = survey.weights.to_frame(options["column"]), {}
         if options["jackknife"]:
@@ -63,6 +66,7 @@ def balance(file: Path, formula: str, options: Options) -> NoReturn:
     for name in (*map(composed, options["effect"]), settings["base_weights"]):
         if name is not None:
             output.table.numbers(name)
+    output.table.require_distinct([settings["clusters"], *categories_in(formula)])
     with _answering(output, options):
         balanced = gc.balance(
             output.table.frame,
@@ -127,6 +131,10 @@ def _answering(output: Output, options: Options) -> Iterator[None]:
             }
             save_proof(error.certificate, options["save"], parts, record)
             finish(Exit.INFEASIBLE, parts, record, options["as_json"])
+        except MissingValueError as error:
+            raise ValueError(
+                f"{error}, with --drop-row. If NA is a level, give --no-default-na"
+            ) from None
         except gc.EstimationError as error:
             finish(
                 Exit.INCONCLUSIVE,

@@ -1,6 +1,7 @@
 """Write the user's data again with more columns: whole or not at all, and with text as text."""
 
 import codecs
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,10 +20,10 @@ from gelcvx.files import atomic_write
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 #: A spreadsheet runs a cell of a text file that starts so, unless it is only a number or a sign.
 _FORMULA, _NUMBER = re.compile(r"\s*[-+=@]"), re.compile(r"\s*[-+][\d.,'%\s]*([eE][-+]?\d+)?")
-#: As a number, such text would lose something: 007, +44, an identifier of 16 digits, or TRUE.
-_NOT_A_QUANTITY = re.compile(r"\s*(\+|-?0\d|-?\d{16}|[a-zA-Z])")
-#: A worksheet holds so many rows, so many characters in a cell, and whole numbers up to this.
-_MOST_ROWS, _LONGEST_CELL, _LARGEST_EXACT = 1_048_576, 32_767, 10**15
+#: As a number, such text would lose something: 007, +44, 12E3, TRUE, or digits past a float's.
+_NOT_A_QUANTITY = re.compile(r"\s*(\+|-?0\d|-?\d{16}|\d+[eE]\d|[a-zA-Z])|.*[1-9]([.,]?\d){17}")
+#: A worksheet holds so many rows, so many characters in a cell, and so many digits of a number.
+_MOST_ROWS, _LONGEST_CELL, _DIGITS = 1_048_576, 32_767, 15
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,14 @@ class Output:
             str(kind), self._as_text
         )
         with writing(), atomic_write(self.path) as draft:
-            return write(draft, added)
+            return write(draft, added) + self._lost_labels()
+
+    def _lost_labels(self) -> list[str]:
+        if self._source_format != "stata":
+            return []
+        with pd.read_stata(self.source, iterator=True) as reader:
+            has_labels = bool(reader.value_labels())
+        return ["Stata's labelled values are written as their numbers."] if has_labels else []
 
     @property
     def _source_format(self) -> str | None:
@@ -70,7 +78,11 @@ class Output:
     def _frame(
         self, added: pd.DataFrame, convert: Callable[[pd.Series], pd.Series]
     ) -> pd.DataFrame:
-        cells = (pd.Series(cells, dtype=cells.dtype) for _, cells in self.table.cells)
+        cells = [pd.Series(cells, dtype=cells.dtype, name=name) for name, cells in self.table.cells]
+        if self._source_format == "stata":  # its dates were read as the numbers that they are
+            dated = pd.read_stata(self.source, convert_categoricals=False).iloc[self.table.rows - 1]
+            dates = dated.reset_index(drop=True).select_dtypes("datetime")
+            cells = [dates.get(column.name, column) for column in cells]
         frame = pd.concat([*map(convert, cells), added], axis=1)
         return frame.set_axis([*(str(name) for name, _ in self.table.cells), *added], axis=1)
 
@@ -106,8 +118,11 @@ class Output:
             return cells
         notation = Notation(replace(self.flags, na=()))
         numbers = {cell: notation.read(cell) for cell in cells.unique()}
-        filled = (cell for cell in numbers if cell.strip() not in notation.marks)
-        if any(numbers[cell] is None or _NOT_A_QUANTITY.match(cell) for cell in filled):
+        filled = {c.strip(): x for c, x in numbers.items() if c.strip() not in notation.marks}
+        values = set(filled.values())
+        if len(values) < len(filled) or values & {None, math.inf, -math.inf}:
+            return cells
+        if cells.name in self.flags.as_text or any(map(_NOT_A_QUANTITY.match, filled)):
             return cells
         return cells.map(numbers).astype(float).convert_dtypes()
 
@@ -149,4 +164,5 @@ def _in_a_cell(cell: Any) -> Any:
         raise ValueError(
             f"a worksheet's cell holds {_LONGEST_CELL:,} characters; write CSV or Parquet"
         )
-    return str(cell) if isinstance(cell, int) and abs(cell) >= _LARGEST_EXACT else cell
+    is_too_long = isinstance(cell, int) and float(f"{cell:.{_DIGITS}g}") != cell
+    return str(cell) if is_too_long else cell

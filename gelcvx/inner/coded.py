@@ -25,6 +25,8 @@ from gelcvx.numerics.whitening import Redundant
 _CODES = types.Array(types.uint16, 2, "C", readonly=True)
 #: A pivot of the scaled Gram matrix under this may be 0.
 _GRAM_PIVOT = 1e-11
+#: Sums of squares are formed before any scaling, so numbers must be within this factor of 1.
+_EXTREME = 1e100
 #: A relation holds in the row of targets if it misses by this share of its terms. The checker
 #: allows twice as much.
 _HOLDS = 2.0**-41
@@ -133,6 +135,10 @@ class Coded(Sparse):
             level += size
         for j, values in enumerate(others):
             numbers[:, j] = values
+            if (size := np.abs(values).max()) and not 1 / _EXTREME < size < _EXTREME:
+                raise ValueError(
+                    f"a column beside the categories has a size of {size:.1g}; rescale it"
+                )
         level = 0
         for column in columns:
             if isinstance(column, tuple):

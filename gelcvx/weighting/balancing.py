@@ -75,17 +75,17 @@ def balance(
     spread = np.sqrt(np.mean([standard_deviations(X, groups[name]) ** 2 for name in parts], axis=0))
     targets = _means_as_targets(X, names, population).with_tolerance(tolerance, spread)
     # Two groups that are each within half the tolerance of one mean are within it of each other.
-    share = 1 / len(parts)
-    targets = replace(targets, tolerance=share * targets.tolerance)
-    arms: dict[str, Arm] = {}
-    for name, weights in groups.items():
-        if parts == (name,):
-            arms[name] = Arm(weights / weights.sum())
-            continue
-        request = Request(targets, member, weights / weights.sum(), lower, upper, data.index)
-        whom = "the whole sample" if len(parts) > 1 else f"the {parts[0]} group"
-        heading = f"No weights give the {name} group the means of {whom}."
-        found = reweight(request, heading, share)
+    targets = replace(targets, tolerance=targets.tolerance / len(parts))
+    arms = {name: Arm(weights / weights.sum()) for name, weights in groups.items()}
+    requests = {
+        name: Request(targets, member, arm.shares, lower, upper, data.index)
+        for name, arm in arms.items()
+        if parts != (name,)
+    }
+    whom = "the whole sample" if len(parts) > 1 else f"the {parts[0]} group"
+    for name, request in requests.items():
+        others = [other for other in requests.values() if other is not request]
+        found = reweight(request, f"No weights give the {name} group the means of {whom}.", others)
         arms[name] = ReweightedArm(found.weights, found, population / population.sum())
     return Balance(
         estimand=estimand,
@@ -119,4 +119,13 @@ def _means_as_targets(X: Dense, names: tuple[str, ...], population: Array) -> Ta
     means = np.clip(X.adjoint(population) / population.sum(), cells.min(axis=0), cells.max(axis=0))
     variables = (None, *(_LEVEL.sub("", name) for name in names[1:]))
     m = len(names)
-    return Targets(X, names, variables, means, np.ones(m), np.zeros(m), np.ones(m, dtype=bool))
+    return Targets(
+        matrix=X,
+        names=names,
+        variables=variables,
+        values=means,
+        units=np.ones(m),
+        tolerance=np.zeros(m),
+        is_a_mean=np.ones(m, dtype=bool),
+        has_a_constant=True,
+    )

@@ -14,11 +14,12 @@ from gelcvx.weighting.bounds import read_bounds, within
 from gelcvx.weighting.data import Data
 from gelcvx.weighting.design import Design
 from gelcvx.weighting.households import Households, Individuals
-from gelcvx.weighting.margins import Variable, as_targets, known_size, read_variables
+from gelcvx.weighting.margins import Variable, as_targets, margin_sums, read_variables
 from gelcvx.weighting.request import Request
-from gelcvx.weighting.reweighting import reweight
+from gelcvx.weighting.reweighting import NO_WEIGHTS, reweight
 from gelcvx.weighting.schemes import Debiased, Ratios
 from gelcvx.weighting.survey import Calibration
+from gelcvx.weighting.targets import Targets
 
 
 def calibrate(
@@ -74,10 +75,10 @@ def calibrate(
     design = Design.of(data, rows, clusters, strata, fpc)
     if not (variables := read_variables(data, totals, means)):
         raise ValueError("give totals or means to calibrate to")
-    size = _population(variables, population, scheme)
-    has_estimated_size = size is None and any(variable.is_a_mean for variable in variables)
-    targets, notes = as_targets(
-        variables + scheme.variables, base.sum() if has_estimated_size else size
+    sizes = _population(variables, population, scheme)
+    has_estimated_size = not sizes and any(variable.is_a_mean for variable in variables)
+    targets, notes = _targets(
+        variables + scheme.variables, (base.sum(),) if has_estimated_size else sizes
     )
     targets = targets.with_tolerance(tolerance, np.abs(targets.values))
     lower, upper = read_bounds(data, bounds)
@@ -90,7 +91,11 @@ def calibrate(
         index=data.index if rows.groups is None else rows.groups.labels,
         has_ratios=scheme.has_ratios,
     )
-    found = reweight(request)
+    unweighted = len(base) - np.count_nonzero(base)
+    left_out = (
+        f" The {unweighted:,} rows with a base weight of 0 are left out." if unweighted else ""
+    )
+    found = reweight(request, NO_WEIGHTS + left_out)
     return Calibration(
         _data=data,
         _rows=rows,
@@ -104,18 +109,28 @@ def calibrate(
     )
 
 
-def _population(variables: list[Variable], given: Any, scheme: Ratios) -> float | None:
-    """The size of the population, if it is known."""
+def _population(variables: list[Variable], given: Any, scheme: Ratios) -> tuple[float, ...]:
+    """The size of the population: none, one number, or the two ends of what the margins say."""
     if given is not None:
         require_positive(given, "population")
         if scheme.size not in (None, given):
             raise ValueError(f"population is {given:.10g}, but debias has {scheme.size:.10g} units")
-        return float(given)
-    if (size := scheme.size or known_size(variables)) == 0:
+        return (float(given),)
+    sizes = margin_sums(variables) if scheme.size is None else (scheme.size,)
+    if 0 in sizes:
         raise ValueError("the totals of a margin are all 0")
-    if size is None and len({variable.is_a_mean for variable in variables}) > 1:
-        # Margins that disagree are reported with a proof, for which any one of them will do.
-        size = next((variable.size for variable in variables if variable.size), None)
-        if size is None:
-            raise ValueError("means beside totals need the size of the population: give population")
-    return size
+    if not sizes and len({variable.is_a_mean for variable in variables}) > 1:
+        raise ValueError("means beside totals need the size of the population: give population")
+    return sizes
+
+
+def _targets(variables: list[Variable], sizes: tuple[float, ...]) -> tuple[Targets, list[str]]:
+    """Margins that disagree can be met within a tolerance, by weights whose sum is among theirs."""
+    if len(sizes) < 2:
+        return as_targets(variables, sizes[0] if sizes else None)
+    targets, notes = as_targets(variables, middle := sum(sizes) / 2)
+    disagree = "The margins sum to between {:.10g} and {:.10g}".format(*sizes)
+    if targets.is_a_mean.any():  # a mean is a total over one size
+        return targets, [*notes, f"{disagree}, and the weights to {middle:.10g}."]
+    tolerance = np.r_[sizes[1] - middle, targets.tolerance[1:]]
+    return replace(targets, tolerance=tolerance), [*notes, f"{disagree}, and so do the weights."]

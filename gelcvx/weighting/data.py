@@ -45,7 +45,8 @@ def spelling(level: object) -> str:
 
 def key_of(level: object) -> str:
     """What two spellings of a level have in common. True is 1, as it is in Python."""
-    return spelling(int(level) if isinstance(level, bool | np.bool_) else level)
+    text = spelling(level)
+    return {"True": "1", "False": "0"}.get(text, text)
 
 
 class Data:
@@ -134,12 +135,14 @@ class Data:
         return base
 
     def groups(self, source: Any, argument: str, needed: NDArray[np.bool_] | None = None) -> Groups:
-        """The distinct cells. A row that is not `needed` may be missing, and has the code −1."""
+        """The distinct cells, in order. A row that is not `needed` may be missing, with code −1."""
         values = self.series(source, argument)
         if isinstance(values.dtype, pd.CategoricalDtype):
             codes, levels = values.array.codes, values.array.categories
         else:
             codes, levels = as_codes(values)
+            places, levels = pd.factorize(levels, sort=True)
+            codes = np.append(places, -1)[codes]
         if needed is not None:
             codes = np.where(needed, codes, -1)
         is_used = np.zeros(len(levels) + 1, dtype=bool)

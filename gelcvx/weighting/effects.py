@@ -18,8 +18,9 @@ from gelcvx.inner.targets import Between
 from gelcvx.weighting import diagnostics
 from gelcvx.weighting.data import Data
 from gelcvx.weighting.design import Design
-from gelcvx.weighting.estimate import Figure, WeightedEstimate
-from gelcvx.weighting.reweighting import Regression, Reweighting
+from gelcvx.weighting.estimate import WeightedEstimate
+from gelcvx.weighting.regression import Error, Regressions
+from gelcvx.weighting.reweighting import Reweighting
 from gelcvx.weighting.targets import Targets
 
 #: A weight that cannot move still counts this much in the regression, so that it has a solution.
@@ -32,9 +33,10 @@ class Arm:
 
     shares: Array
 
-    def influence(self, y: Array) -> tuple[Array, float]:
-        """Each row's part in the error of the group's mean of y, and the bias of that mean."""
-        return self.shares * (y - self.shares @ y), 0.0
+    def error(self, y: Array) -> Error:
+        """That of the group's mean of y."""
+        scores = self.shares * (y - self.shares @ y)
+        return Error(0.0, scores, scores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,7 @@ class ReweightedArm(Arm):
     population: Array
 
     @cached_property
-    def _regression(self) -> Regression:
+    def _regressions(self) -> Regressions:
         """A row counts by g'(v_i) = 1/f'(ω_i), the rate at which its weight follows λ."""
         request, omega = self.found.request, self.found.omega
         with np.errstate(all="ignore"):
@@ -54,15 +56,17 @@ class ReweightedArm(Arm):
             )
         if len(request.lower):
             slopes[(omega <= request.lower) | (omega >= request.upper)] = 0.0
-        return Regression(request, request.prior * np.maximum(slopes, _LEAST_SLOPE))
+        return Regressions(self.found, request.prior * np.maximum(slopes, _LEAST_SLOPE))
 
-    def influence(self, y: Array) -> tuple[Array, float]:
+    def error(self, y: Array) -> Error:
+        return self._regressions.error(y, self._scores)
+
+    def _scores(self, coefficients: Array, residuals: Array) -> Array:
         """The error has two parts: the group's residuals, and the sampling error of its targets."""
-        request, (coefficients, residuals) = self.found.request, self._regression.fit(y)
+        request = self.found.request
         own = self.shares * residuals - request.prior * (self.shares @ residuals)
         fitted = request.targets.matrix.apply(coefficients)
-        of_targets = self.population * (fitted - self.population @ fitted)
-        return own + of_targets, float(coefficients @ self.found.misses)
+        return own + self.population * (fitted - self.population @ fitted)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -160,17 +164,14 @@ class Balance(Report):
         """
         treated, control = self._arms["treated"], self._arms["control"]
         values = self._data.numbers(y, "y", (treated.shares != 0) | (control.shares != 0))
-        (first, first_bias), (second, second_bias) = (
-            x.influence(values) for x in (treated, control)
-        )
-        scores = first - second
-        variance, df = float(scores @ scores), np.inf
+        error = treated.error(values).less(control.error(values))
+        variance, df = _sum_of_squares, np.inf
         if self._design is not None:
             self._require_two_clusters(self._design)
-            variance, df = self._design.variance(scores), self._design.df
+            variance, df = self._design.variance, self._design.df
         estimate = float((treated.shares - control.shares) @ values)
-        title = f"{self.estimand} on {self._data.series(y, 'y').name}"
-        return WeightedEstimate(title, (Figure(estimate, variance, first_bias - second_bias, df),))
+        figure = error.figure(estimate, variance, df)
+        return WeightedEstimate(f"{self.estimand} on {self._data.series(y, 'y').name}", (figure,))
 
     def _require_two_clusters(self, design: Design) -> None:
         for name, arm in self._arms.items():
@@ -186,6 +187,10 @@ class Balance(Report):
             rows.append((group, about.format(len(weights), size, *diagnostics.span(weights))))
         head = block(f"{name} balance for the {self.estimand}", rows)
         return "\n".join([head, diagnostics.as_text(self.table), *self.notes])
+
+
+def _sum_of_squares(scores: Array) -> float:
+    return float(scores @ scores)
 
 
 def side_by_side(problems: dict[str, Problem]) -> Problem:

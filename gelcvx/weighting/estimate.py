@@ -7,34 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 from gelcvx.arrays import require_level
 from gelcvx.display import Report, block
 
 
 class Figure(NamedTuple):
-    """One estimate. `variance` is that of sampling, and `bias` is what tolerances left in it."""
+    """One estimate, and the `bias` that tolerances left in it.
+
+    `variance` is that of the estimate less its bias. With `excess` it is the mean square error.
+    """
 
     estimate: float
-    variance: float
     bias: float
+    variance: float
+    excess: float
     df: float
-
-    def half_width(self, level: float) -> float:
-        """The c with P(|bias + error| ≤ c) = level, where the error has a t distribution."""
-        spread, bias = np.sqrt(self.variance), abs(self.bias)
-        two_sided = stdtrit(self.df, (1 + level) / 2)
-        if not (bias > 0 and spread > 0):
-            return float(bias + two_sided * spread)
-
-        def excess(beyond_the_bias: float) -> float:
-            far_tail = stdtr(self.df, -beyond_the_bias - 2 * bias / spread)
-            return float(stdtr(self.df, beyond_the_bias) - far_tail - level)
-
-        one_sided = stdtrit(self.df, level)
-        return float(bias + spread * brentq(excess, one_sided - 1, two_sided + 1))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,8 +48,8 @@ class WeightedEstimate(Report):
 
     @property
     def std_error(self) -> Any:
-        """The root of the variance plus the squared `bias`, which is 0 without tolerances."""
-        errors = [np.sqrt(figure.variance + figure.bias**2) for figure in self.figures]
+        """The root mean square error, which under a tolerance includes the bias."""
+        errors = [np.sqrt(np.maximum(x.variance + x.excess, 0.0)) for x in self.figures]
         return self._shaped(errors, "std_error")
 
     @property
@@ -69,22 +58,25 @@ class WeightedEstimate(Report):
         return self._shaped([figure.df for figure in self.figures], "df")
 
     def interval(self, level: float = 0.95) -> Any:
-        """The pair (lower, upper), or a frame of them. It allows for the `bias`."""
+        """The pair (lower, upper), or a frame of them. It is centred on estimate − bias."""
         require_level(level)
-        half = self._shaped([figure.half_width(level) for figure in self.figures], "half")
-        ends = {"lower": self.estimate - half, "upper": self.estimate + half}
+        halves = [stdtrit(x.df, (1 + level) / 2) * np.sqrt(x.variance) for x in self.figures]
+        centre, half = self.estimate - self.bias, self._shaped(halves, "half")
+        ends = {"lower": centre - half, "upper": centre + half}
         return tuple(ends.values()) if self.index is None else pd.DataFrame(ends)
 
     def __str__(self) -> str:
-        rows = {"estimate": self.estimate, "std error": self.std_error}
+        rows, notes = {"estimate": self.estimate, "std error": self.std_error}, []
         if any(figure.bias for figure in self.figures):
-            rows["of which bias"] = self.bias
+            rows["bias"] = self.bias
+            notes.append(
+                "The standard error includes the bias, and the interval is corrected for it."
+            )
+        if any(np.isnan(figure.variance) for figure in self.figures):
+            notes.append("A mean has no standard error where it rests on a single cluster.")
         if self.index is None:
             shown = [(name, f"{value:.7g}") for name, value in rows.items()]
             interval = "{:.7g} to {:.7g}".format(*self.interval())
-            return block(self.title, [*shown, ("95% interval", interval)])
+            return "\n".join([block(self.title, [*shown, ("95% interval", interval)]), *notes])
         table = pd.DataFrame(rows).join(self.interval().add_prefix("95% "))
-        text = f"{self.title}\n{table.to_string(float_format='{:.7g}'.format)}"
-        if table["std error"].isna().any():
-            text += "\nA mean has no standard error where it rests on a single cluster."
-        return text
+        return "\n".join([self.title, table.to_string(float_format="{:.7g}".format), *notes])

@@ -163,7 +163,7 @@ def _margin(data: Data, sources: list[str], target: Any, is_a_mean: bool) -> Mar
         reverse = f", and no row has {abridged(unused, _LISTED)}" if unused else ""
         raise ValueError(
             f"the data have {name} = {abridged(strangers, _LISTED)}, for which there is no target"
-            f"{reverse}. Give each level a target: 0 for no weight, or None to leave it free"
+            f"{reverse}. Give each level a target, which may be 0"
         )
     cells = np.array([places[key] for key in present], dtype=np.uint16).take(codes)
     return Margin(name, cells, np.array(values), is_a_mean, levels=levels)
@@ -199,12 +199,12 @@ def _crossed(data: Data, sources: list[str]) -> tuple[NDArray[Any], dict[str, tu
     return codes, present
 
 
-def known_size(variables: list[Variable]) -> float | None:
-    """The size of the population, if there are margins of totals and they agree on it."""
+def margin_sums(variables: list[Variable]) -> tuple[float, ...]:
+    """What the margins of totals sum to: nothing, one number, or the least and the most."""
     sizes = [size for variable in variables if (size := variable.size) is not None]
-    if sizes and math.isclose(min(sizes), max(sizes), rel_tol=_SAME_SUM):
-        return sizes[0]
-    return None
+    if not sizes or math.isclose(min(sizes), max(sizes), rel_tol=_SAME_SUM):
+        return tuple(sizes[:1])
+    return min(sizes), max(sizes)
 
 
 def as_targets(variables: list[Variable], size: float | None) -> tuple[Targets, list[str]]:
@@ -232,6 +232,7 @@ def as_targets(variables: list[Variable], size: float | None) -> tuple[Targets, 
         units=np.array([size if owners[j].is_a_mean else 1.0 for j in kept]),
         tolerance=np.zeros(len(kept)),
         is_a_mean=np.array([owners[j].is_a_mean for j in kept]),
+        has_a_constant=size is not None,
     )
     return targets, notes
 

@@ -56,23 +56,27 @@ class Request:
         return pose(statement, self.divergence, labels)
 
     def without(self, rows: Any) -> Request:
-        return replace(self, prior=np.where(rows, 0.0, self.prior))
+        return replace(self, prior=np.where(rows, 0.0, self.prior)) if rows.any() else self
 
     def emptied(self) -> tuple[list[str], Any]:
-        """The columns that are never negative and must total 0, and the rows that they empty.
+        """The columns whose targets leave some rows no weight, and those rows.
 
-        Such rows get no weight with any divergence, unless a lower bound forbids it.
+        Either a column is never negative and must total 0, or it is never above 1 and must total
+        the whole population. That holds for any divergence, unless a lower bound forbids it.
         """
         targets, rows = self.targets, np.zeros(len(self.prior), dtype=bool)
         names: list[str] = []
         if self.divergence.weight_domain[0] > 0:
             return names, rows
-        for j in np.flatnonzero((targets.values == 0) & (targets.tolerance == 0)).tolist():
+        is_extreme = (targets.totals == 0) | (targets.totals == targets.population)
+        for j in np.flatnonzero(
+            is_extreme & (targets.tolerance == 0) & targets.is_adjustable
+        ).tolist():
             cells = targets.matrix.columns([j]).apply(np.ones(1))
-            found = (cells > 0) & (self.prior > 0)
-            is_floored = len(self.lower) and np.any(self.lower[found] > 0)
-            if targets.variables[j] and cells.min() >= 0 and found.any() and not is_floored:
-                rows |= found
+            cells = np.where(self.prior > 0, 1 - cells if targets.totals[j] else cells, 0.0)
+            is_floored = len(self.lower) and np.any(self.lower[cells > 0] > 0)
+            if cells.min() == 0 < cells.max() and not is_floored:
+                rows |= cells > 0
                 names.append(targets.names[j])
         if not self.prior[~rows].any():  # the whole problem then shows what is wrong
             return [], np.zeros(len(rows), dtype=bool)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import pinvh
 
 from gelcvx.arrays import Array
 from gelcvx.display import abridged
@@ -20,6 +21,8 @@ from gelcvx.weighting.request import Request
 
 #: Weights meet a target if they miss it by at most this share of the total's terms.
 _MET = 1e-10
+#: The methods find ω to about 1e-13, so a mean ω under this would have too few digits.
+_LEAST_RATIO = 1e-6
 _LISTED = 8
 NO_WEIGHTS = "No weights meet these targets."
 
@@ -44,23 +47,30 @@ class Reweighting:
         targets = self.request.targets
         return np.where(targets.tolerance > 0, self.reached - targets.totals, 0.0)
 
+    @property
+    def binds(self) -> Any:
+        """Whether each total is held, at its target or at an end of its tolerance."""
+        return self.solution.prices["binds"].to_numpy() | (self.request.targets.tolerance == 0)
+
     def table(self, before: Array) -> pd.DataFrame:
         """`before` are the totals of the base weights."""
         targets, prices = self.request.targets, self.solution.prices
         columns = {"target": targets.values, "tolerance": targets.tolerance}
         columns |= {"before": before / targets.units, "after": self.reached / targets.units}
         columns["price"] = prices["multiplier"] * targets.units
-        columns["binds"] = prices["binds"] | (targets.tolerance == 0)
+        columns["binds"] = self.binds
         return pd.DataFrame(columns, prices.index)
 
 
-def reweight(request: Request, heading: str = NO_WEIGHTS, share: float = 1.0) -> Reweighting:
-    """`heading` opens any error. The request has this `share` of the user's tolerance."""
+def reweight(
+    request: Request, heading: str = NO_WEIGHTS, others: Sequence[Request] = ()
+) -> Reweighting:
+    """`heading` opens any error, whose repair must also suit the `others`."""
     notes: list[str] = []
-    names, rows = request.emptied()
+    requests, (names, rows) = (request, *others), request.emptied()
     if names:
-        request, zeros = request.without(rows), abridged(list(map(label, names)), _LISTED)
-        notes.append(f"The target of {zeros} is 0, so {rows.sum():,} of the rows get no weight.")
+        request, causes = request.without(rows), abridged(list(map(label, names)), _LISTED)
+        notes.append(f"To meet the target of {causes}, {rows.sum():,} of the rows get no weight.")
     solution = request.problem.solve()
     if solution.status is Status.ON_BOUNDARY and solution.certificate is not None:
         certificate = solution.certificate
@@ -76,7 +86,9 @@ def reweight(request: Request, heading: str = NO_WEIGHTS, share: float = 1.0) ->
             notes.append("The targets can be met only with some weights at an end of their range.")
     is_off_limits = solution.status is Status.ON_BOUNDARY and not np.isfinite(solution.value)
     if solution.status is Status.OUTSIDE_HULL or is_off_limits:
-        raise NoWeightsError(heading, request, solution.certificate, 1 / share)
+        raise NoWeightsError(
+            " ".join([heading, *notes]), request.problem, solution.certificate, requests
+        )
     if solution.status not in (Status.OPTIMAL, Status.ON_BOUNDARY):
         raise EstimationError(f"no weights could be confirmed. {solution.status.advice}")
     omega = np.zeros(len(request.prior))
@@ -90,6 +102,11 @@ def _reached(request: Request, solution: Solution) -> Array:
     weights = statement.rows.base * solution.raw_weights
     if not weights.any():
         raise EstimationError("only weights of 0 meet these targets; give the population's size")
+    if (ratio := np.abs(weights).sum() / statement.rows.base.sum()) < _LEAST_RATIO:
+        raise ValueError(
+            f"the targets make the weights {ratio:.1g} times the base weights, which is too little "
+            "to resolve. Put the base weights on the scale of the population"
+        )
     reached = statement.matrix.adjoint(weights)
     misses = np.abs(reached - np.clip(reached, box.low, box.high))
     if np.all(misses <= _MET * np.abs(reached)):  # as is usual, which spares a pass over the rows
@@ -102,32 +119,3 @@ def _reached(request: Request, solution: Solution) -> Array:
             "them a tolerance, or widen the bounds"
         )
     return reached
-
-
-class Regression:
-    """Weighted least squares on the columns of a request, over the rows that have weight."""
-
-    def __init__(self, request: Request, weights: Array) -> None:
-        self._request, self._weights = request, weights[request.kept]
-        X = request.problem.statement.matrix
-        # Weights of very different sizes could hide a redundant column, so it goes before them.
-        independent = X.redundancy()[0]
-        Y, T, spanning = X.columns(independent).preconditioned(self._weights)
-        if len(self._weights) <= len(spanning):
-            raise ValueError(
-                f"{len(self._weights)} rows have weight, for {len(spanning)} independent targets, "
-                "so no residuals are left from which to estimate a variance"
-            )
-        self._Y, self._T = Y.columns(spanning), np.zeros((X.shape[1], len(spanning)))
-        self._T[independent] = T[:, spanning]
-        self._inverse = pinvh(self._Y.gram(self._weights))
-
-    def fit(self, y: Array) -> tuple[Array, Array]:
-        """The coefficients, and the residuals, which are 0 in the rows that have no weight."""
-        kept, residuals = self._request.kept, np.zeros(len(y))
-        left, coefficients = y[kept], np.zeros(len(self._inverse))
-        for _ in range(2):  # the second pass removes the rounding error of the normal equations
-            change = self._inverse @ self._Y.adjoint(self._weights * left)
-            left, coefficients = left - self._Y.apply(change), coefficients + change
-        residuals[kept] = left
-        return self._T @ coefficients, residuals

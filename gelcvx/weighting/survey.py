@@ -192,15 +192,15 @@ class Calibration(Report):
 
     def _figure(self, statistic: Total, method: str) -> Figure:
         design, weights = self._design, self._found.weights
-        variance, bias = self._linearisation.variance_and_bias(statistic)
-        if method == "jackknife":
-            variance = self._jackknife.variance(statistic)
         present = np.flatnonzero(np.bincount(design.cluster, np.abs(weights) * statistic.domain))
+        df, estimate = min(design.df, max(len(present) - 1, 1)), float(statistic.at(weights))
+        figure = self._linearisation.error(statistic).figure(estimate, design.variance, df)
+        if method == "jackknife":
+            figure = figure._replace(variance=self._jackknife.variance(statistic))
         is_sampled = design.unsampled[design.stratum[present]].any()
         if len(present) < statistic.fewest_clusters and is_sampled:
-            variance = np.nan
-        df = min(design.df, max(len(present) - 1, 1))
-        return Figure(float(statistic.at(weights)), variance, bias, df)
+            return figure._replace(variance=np.nan)
+        return figure
 
     def __str__(self) -> str:
         title = f"{self._scheme.divergence.name} {self._scheme.title} of {len(self._data):,} rows"
@@ -218,6 +218,6 @@ def _cells(factors: list[Groups], rows: Mask) -> Iterator[tuple[tuple[Any, ...],
         yield (), rows
         return
     codes, labels = factors[0]
-    for code in labels.argsort():
+    for code in range(len(labels)):
         if (inside := rows & (codes == code)).any():
             yield from (((labels[code], *rest), cell) for rest, cell in _cells(factors[1:], inside))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -27,7 +28,8 @@ class Targets:
     Attributes
     ----------
     variables : The variable that each column belongs to. It is None for a column that the method
-        adds, such as the constant, which takes no tolerance.
+        adds, such as the constant, which takes no tolerance from the user.
+    has_a_constant : Whether the first column is 1, whose total is the size of the population.
     units : 1 for a total, and the size of the population for a mean.
     """
 
@@ -38,6 +40,7 @@ class Targets:
     units: Array
     tolerance: Array
     is_a_mean: Any
+    has_a_constant: bool
 
     @property
     def totals(self) -> Array:
@@ -52,6 +55,11 @@ class Targets:
     def is_adjustable(self) -> Any:
         return np.array([variable is not None for variable in self.variables])
 
+    @property
+    def population(self) -> float:
+        """What the weights must sum to; NaN if that is not fixed."""
+        return float(self.values[0]) if self.has_a_constant and not self.tolerance[0] else np.nan
+
     def fixed_at(self, totals: Array) -> Targets:
         return replace(self, values=totals / self.units, tolerance=np.zeros(len(totals)))
 
@@ -62,17 +70,21 @@ class Targets:
         if not isinstance(tolerance, Mapping | pd.Series):
             multiple = _as_tolerance(tolerance, "tolerance")
             widths = np.full(len(scale), np.inf) if multiple == np.inf else multiple * scale
-            return replace(self, tolerance=np.where(self.is_adjustable, widths, 0.0))
-        known = {*self.variables, *np.array(self.names)[self.is_adjustable].tolist()} - {None}
+            return replace(self, tolerance=np.where(self.is_adjustable, widths, self.tolerance))
+        names, variables = (
+            [spelling(x) for x in labels] for labels in (self.names, self.variables)
+        )
+        known = {x for labels in (names, variables) for x in compress(labels, self.is_adjustable)}
         given = dict(_flattened(tolerance))
         for key in given:
             if key not in known:
-                hint = nearest_hint(key, sorted(map(str, known)))
+                hint = nearest_hint(key, sorted(known))
                 raise ValueError(f"tolerance names {key!r}, which has no target; {hint}")
         # A level's own tolerance goes before that of its variable.
-        pairs = zip(self.names, self.variables, strict=True)
-        own = [given.get(name, given.get(of, 0.0)) if of else 0.0 for name, of in pairs]
-        return replace(self, tolerance=np.array(own))
+        own = [
+            given.get(name, given.get(of, 0.0)) for name, of in zip(names, variables, strict=True)
+        ]
+        return replace(self, tolerance=np.where(self.is_adjustable, own, self.tolerance))
 
 
 def parts_of(key: object) -> tuple[Any, ...]:

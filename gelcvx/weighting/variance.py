@@ -10,7 +10,8 @@ import numpy as np
 
 from gelcvx.arrays import Array
 from gelcvx.weighting.design import Design
-from gelcvx.weighting.reweighting import Regression, Reweighting, reweight
+from gelcvx.weighting.regression import Error, Regressions
+from gelcvx.weighting.reweighting import Reweighting, reweight
 
 #: The jackknife calibrates once for each cluster, and keeps at most so many weights in all.
 MOST_REPLICATES, MOST_REPLICATE_WEIGHTS = 10_000, 200_000_000
@@ -64,15 +65,17 @@ class Linearisation:
     base: Array | None
 
     @cached_property
-    def _regression(self) -> Regression:
-        return Regression(self.found.request, self.regression_weights)
+    def _regressions(self) -> Regressions:
+        return Regressions(self.found, self.regression_weights)
 
-    def variance_and_bias(self, statistic: Total) -> tuple[float, float]:
-        coefficients, residuals = self._regression.fit(statistic.linearised(self.found.weights))
+    def error(self, statistic: Total) -> Error:
+        return self._regressions.error(statistic.linearised(self.found.weights), self._scores)
+
+    def _scores(self, coefficients: Array, residuals: Array) -> Array:
         scores = self.score_weights * residuals
-        if self.base is not None:
-            scores += self.base * (coefficients @ self.found.reached / self.base.sum())
-        return self.design.variance(scores), float(coefficients @ self.found.misses)
+        if self.base is None:
+            return scores
+        return scores + self.base * (coefficients @ self.found.reached / self.base.sum())
 
 
 @dataclass(frozen=True, eq=False)

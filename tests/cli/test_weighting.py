@@ -6,6 +6,8 @@ from pathlib import Path
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
@@ -201,3 +203,48 @@ def test_balance():
     )
     data.assign(age=data["age"] + 40 * data["treat"]).to_csv("data.csv", index=False)
     assert "age can reach at most" in json.loads(run(*command, status=3).stdout)["explanation"]
+
+
+def test_codes_that_would_become_one_number():
+    Path("data.csv").write_text("home,x,y\n1.1,1,3\n1.10,2,1\n1.2,3,4\n1.20,6,1\n1.3,4,5\n")
+    Path("targets.csv").write_text("variable,mean\nx,3\n")
+    for command in (
+        ("calibrate", "data.csv", "targets.csv", "-o", "out.parquet", "--households", "home"),
+        ("fit", "data.csv", "y ~ x", "--clusters", "home", "-d", "2SLS"),
+    ):
+        assert "both 1.1 and 1.10" in run(*command, status=2).stderr
+        run(*command, "--as-text", "home")
+    assert pd.read_parquet("out.parquet")["weight"].nunique() == 5
+
+
+@pytest.mark.parametrize(
+    "cells", [["1.1", "1.10"], ["12E3", "1"], ["1e+400", "1"], ["0.1234567890123456789", "1"]]
+)
+def test_text_that_a_number_would_change_stays_text(cells):
+    pd.DataFrame({"code": cells, "x": [1, 2], "fine": ["0.25", "1e-05"]}).to_csv(
+        "data.csv", index=False
+    )
+    Path("targets.csv").write_text("variable,mean\nx,1.4\n")
+    calibrate(output="out.parquet")
+    out = pd.read_parquet("out.parquet")
+    assert out["code"].tolist() == cells and out["fine"].tolist() == [0.25, 1e-5]
+
+
+def test_long_whole_numbers_beside_a_gap():
+    ids = [10**17 + 1, None, 10**17 + 3]
+    pq.write_table(pa.table({"id": ids, "x": [1, 2, 3]}), "data.parquet")
+    Path("targets.csv").write_text("variable,mean\nx,1.9\n")
+    for output in ("out.parquet", "out.csv", "out.xlsx"):
+        calibrate(data="data.parquet", output=output)
+    assert pq.read_table("out.parquet")["id"].to_pylist() == ids
+    assert str(ids[0]) in Path("out.csv").read_text()
+    assert openpyxl.load_workbook("out.xlsx").active["A4"].value == str(ids[2])
+
+
+def test_the_dates_and_labels_of_stata():
+    days = pd.to_datetime(["2020-01-02", "2021-03-04"])
+    data = pd.DataFrame({"day": days, "said": pd.Categorical(["no", "yes"]), "x": [1, 2]})
+    data.to_stata("data.dta", write_index=False, convert_dates={"day": "td"})
+    Path("targets.csv").write_text("variable,mean\nx,1.4\n")
+    assert "written as their numbers" in calibrate(data="data.dta").stdout
+    assert pd.read_csv("out.csv")["day"].tolist() == ["2020-01-02", "2021-03-04"]

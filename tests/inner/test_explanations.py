@@ -20,7 +20,7 @@ def explained(columns, target, **options):
 
 
 def test_an_empty_category():
-    assert "The target is 2, but no row has region = West." in explained(["region"], [4, 4, 2])
+    assert "The total must be 2, but no row has region = West." in explained(["region"], [4, 4, 2])
 
 
 def test_a_category_whose_target_is_zero():

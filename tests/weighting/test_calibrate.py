@@ -164,7 +164,7 @@ def test_a_target_of_zero(people, member):
     rest = people[people["region"] != "West"]
     expected = gc.calibrate(rest, totals, base_weights="d", divergence=member).weights
     assert_allclose(found.weights, expected.reindex(people.index, fill_value=0), rtol=1e-10)
-    assert "region = West is 0" in found.notes[0] and found.check_duality().holds
+    assert "target of region = West, " in found.notes[0] and found.check_duality().holds
     with pytest.raises(gc.InfeasibleError, match="region = West cannot go below"):
         gc.calibrate(people, totals, base_weights="d", divergence=member, bounds=(0.1, 9))
 
@@ -176,7 +176,11 @@ def test_a_target_that_only_some_rows_can_meet(people, member):
     assert_allclose(
         found.weights, old * people["sex"].map(SEX) / old.groupby(people["sex"]).transform("sum")
     )
-    assert f"only if {(~old).sum()} of the rows get no weight" in str(found)
+    assert f"target of old, {(~old).sum()} of the rows get no weight" in str(found)
+    capped = people.assign(age=people["age"].clip(upper=60))
+    same = gc.calibrate(capped, {"sex": SEX, "age": 60_000}, divergence=member)
+    assert_allclose(same.weights, found.weights)
+    assert f"only if {(~old).sum()} of the rows get no weight" in str(same)
 
 
 def test_a_base_weight_of_zero(people):
@@ -263,3 +267,18 @@ def test_imbalance(people):
     is_f = people["sex"] == "f"
     assert gaps.at["sex=f", "before"] == pytest.approx((is_f.mean() - 0.51) / is_f.std())
     assert_allclose(gaps["after"], 0, atol=1e-10)
+
+
+def test_margins_that_disagree_a_little_still_hold_the_sum_of_the_weights(people):
+    found = gc.calibrate(people, {"sex": SEX, "region": REGION | {"West": 251}}, tolerance=0.05)
+    assert 1000 - 1e-9 <= found.weights.sum() <= 1001 and "between 1000 and 1001" in found.notes[0]
+
+
+def test_the_scale_of_the_base_weights_does_not_matter_or_is_refused(people):
+    expected = gc.calibrate(people, TOTALS).weights
+    for scale in (1e-12, 1e6):
+        assert_allclose(
+            gc.calibrate(people, TOTALS, base_weights=scale).weights, expected, rtol=1e-7
+        )
+    with pytest.raises(ValueError, match="on the scale of the population"):
+        gc.calibrate(people, TOTALS, base_weights=1e12)

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import gelcvx as gc
-from gelcvx.weighting.estimate import Figure
 
 FORMULA = "treat ~ age + sex + region"
 MARGINS = {"sex": {"f": 510, "m": 490}, "region": {"North": 300, "South": 450, "West": 250}}
@@ -83,13 +82,15 @@ def test_the_bias_of_a_linear_outcome_is_exactly_what_the_tolerance_leaves(peopl
     for method in ("linearised", "jackknife"):
         mean = survey.mean(3 * people["age"], method=method)
         assert (mean.estimate, mean.bias) == pytest.approx((133.5, 1.5))
-        assert mean.interval() == pytest.approx((132, 135))
+        assert mean.interval() == pytest.approx((132, 132))
 
 
-@pytest.mark.parametrize("bias", [0, 0.3, -2, 40])
-def test_an_interval_covers_at_its_level_whatever_the_bias(bias):
-    half = Figure(0.0, 4.0, bias, np.inf).half_width(0.9)
-    assert half == pytest.approx(2 * stats.foldnorm(abs(bias) / 2).ppf(0.9))
+def test_the_interval_under_a_tolerance_is_nearly_that_of_exact_balance(people):
+    exact, loose = (gc.balance(people, FORMULA, tolerance=x).effect("income") for x in (0, 0.1))
+    assert loose.estimate - exact.estimate > exact.std_error / 4
+    assert loose.interval() == pytest.approx(exact.interval(), abs=exact.std_error / 5)
+    half = stats.norm.ppf(0.95) * exact.std_error
+    assert exact.interval(0.9) == pytest.approx((exact.estimate - half, exact.estimate + half))
 
 
 def test_a_level_that_no_treated_row_has_gets_no_weight(people):
@@ -145,3 +146,40 @@ def test_domains(people):
     assert survey.mean("region").estimate.tolist() == pytest.approx([0.3, 0.45, 0.25])
     in_one_cluster = survey.mean("income", by="block")
     assert in_one_cluster.std_error.isna().all() and "single cluster" in str(in_one_cluster)
+
+
+def test_a_slack_tolerance_leaves_the_ordinary_standard_error(people):
+    options = {"means": {"age": people["age"].mean() + 0.1}, "tolerance": {"age": 5}}
+    found = gc.calibrate(people, clusters="block", **options).mean("income")
+    assert found.std_error == pytest.approx(people.groupby("block")["income"].mean().sem())
+
+
+def test_and_so_it_does_for_an_effect(people):
+    people["treat"] = np.arange(len(people)) % 2
+    people["age"] = np.repeat(people["age"].to_numpy()[::2], 2) + 0.01 * people["treat"]
+    found = gc.balance(people, "treat ~ age", tolerance=1).effect("income")
+    variances = people.groupby("treat")["income"].var(ddof=0) / 120
+    assert found.std_error == pytest.approx(np.sqrt(variances.sum()))
+
+
+def test_an_offset_in_a_column_beside_a_margin_changes_nothing(people):
+    errors = [
+        gc.calibrate(people.assign(age=people["age"] + k), MARGINS, means={"age": 45 + k})
+        .mean("income")
+        .std_error
+        for k in (0, 1e9)
+    ]
+    assert errors[1] == pytest.approx(errors[0], rel=1e-6)
+
+
+def test_the_coding_of_a_dummy_changes_nothing(people):
+    people["m"] = np.maximum(people["treat"], np.arange(len(people)) % 3 > 0)
+    terms = ("m", "C(m)", "I(1 - m)")
+    weights = [gc.balance(people, f"treat ~ age + {x}", divergence="CUE").weights for x in terms]
+    assert_allclose(weights[1:], [weights[0]] * 2, atol=1e-10)
+
+
+def test_domains_keep_the_order_of_their_categories(people):
+    order = ["West", "North", "South"]
+    by = pd.Categorical(people["region"], order)
+    assert gc.calibrate(people, MARGINS).mean("age", by=by).estimate.index.tolist() == order

@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,10 @@ INFEASIBLE = [
     ),
     ({"totals": MARGINS, "population": 900}, "must sum to 900 and the margins of sex total 1000"),
     ({"totals": MARGINS, "means": {"age": 85}}, "As a mean, it can reach at most 7"),
-    ({"means": {"age": 12}, "tolerance": {"age": 1}}, "cannot go below 18, and the target is 13"),
+    (
+        {"means": {"age": 12}, "tolerance": {"age": 1}},
+        "cannot go below 18, and the target is at most 13",
+    ),
     ({"totals": MARGINS, "bounds": (0.9, 1.1)}, "within their bounds"),
     ({"totals": MARGINS, "bounds": (0.9, 1.1), "households": "home"}, "within their bounds"),
     ({"totals": MARGINS, "divergence": gc.bounded_logit(0.9, 1.1)}, "can reach at most|cannot go"),
@@ -190,3 +194,42 @@ def test_a_level_that_no_control_has(people, estimand):
         ).weights.min()
         >= 0
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": (0.9, 1.1)}])
+def test_a_repair_of_the_ate_suits_both_groups(options):
+    x = [0, 1, 5, 2, 6, 7] if options else [0, 1, 3, 5, 6, 7]
+    data = pd.DataFrame({"t": [1, 1, 1, 0, 0, 0], "x": x})
+    with pytest.raises(gc.InfeasibleError) as caught:
+        gc.balance(data, "t ~ x", estimand="ATE", **options)
+    repair = caught.value.repair
+    fixes = [options | {"tolerance": repair.tolerance}] + [{"bounds": repair.bounds}] * len(options)
+    for fix in fixes:
+        weights = gc.balance(data, "t ~ x", estimand="ATE", **fix).weights
+        gap = weights @ (data["x"] * (1 - 2 * data["t"])) / 6
+        assert abs(gap) <= fix.get("tolerance", {"x": 0})["x"] + 1e-9
+
+
+@pytest.mark.parametrize(
+    ("totals", "bounds", "member"),
+    [
+        ({"x": 22}, (0.5, 2), "CUE"),
+        ({}, (0.5, 2), "ET"),
+        ({}, (0, 1.2), "ET"),
+        ({}, (0, 1.2), "EL"),
+    ],
+)
+def test_repairs_beside_a_target_of_zero(totals, bounds, member):
+    data = pd.DataFrame({"a": list("ppqqrr"), "x": [9, 0, 1, 2, 3, 4]})
+    call = partial(gc.calibrate, data, {"a": {"p": 0, "q": 3, "r": 3}} | totals, divergence=member)
+    with pytest.raises(gc.InfeasibleError) as caught:
+        call(bounds=bounds)
+    repair = caught.value.repair
+    assert call(bounds=repair.bounds).weights.tolist()[:2] == [0, 0]
+    assert call(bounds=bounds, tolerance=repair.tolerance).weights.sum() == pytest.approx(6)
+
+
+def test_rows_that_were_left_out_are_mentioned(people):
+    base = people["d"] * (people["region"] != "West")
+    with pytest.raises(gc.InfeasibleError, match=r"(?s)base weight of 0 are left out.*no row has"):
+        gc.calibrate(people, MARGINS, base_weights=base)

@@ -32,10 +32,18 @@ def plain_facts(statement: Statement) -> list[str]:
     is_empty = statement.matrix.magnitudes(np.ones(statement.matrix.shape[0])) == 0
     needs = np.clip(0.0, target.low, target.high)
     lines = [
-        f"The target is {needs[j]:.10g}, but no row has {label(names[j])}."
+        f"The total must be {_limit(target, j, needs[j] > 0)}{needs[j]:.10g}, "
+        f"but no row has {label(names[j])}."
         for j in np.flatnonzero(is_empty & (needs != 0))[:_LISTED]
     ]
     return lines or _disagreements(statement, target, ~is_empty)
+
+
+def _limit(target: Between, j: int, is_the_low_end: bool) -> str:
+    """What goes before one end of a target, if it has two."""
+    if target.low[j] == target.high[j]:
+        return ""
+    return "at least " if is_the_low_end else "at most "
 
 
 def emptied_rows(statement: Statement, domain: Ends) -> list[str]:
@@ -147,11 +155,12 @@ def _reach_of(statement: Statement, j: int, domain: Ends) -> str | None:
     if abs(reached) < _ZERO * min(abs(wanted), statement.matrix.magnitudes(statement.rows.base)[j]):
         reached = 0.0
     verb = "can reach at most" if is_short else "cannot go below"
-    text = "{} {} {}, and the target is {}.".format(name, verb, *told_apart(reached, wanted))
+    sentence = f"{verb} {{}}, and the target is {_limit(target, j, is_short)}{{}}."
+    text = f"{name} {sentence.format(*told_apart(reached, wanted))}"
     size = _sum_of_weights(statement, target, statement.is_fixed & (only_this == 0))
     if size and abs(size - 1) > NEGLIGIBLE:
         means = told_apart(reached / size, wanted / size)
-        text += " As a mean, it {} {}, and the target is {}.".format(verb, *means)
+        text += f" As a mean, it {sentence.format(*means)}"
     return text
 
 
