@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from gelcvx.cli.reading import Table, read_table
 from gelcvx.weighting.data import spelling
 from gelcvx.weighting.targets import CROSS, joined
 
-_COLUMNS = ("variable", "level", "total", "mean", "tolerance", "note")
-_SHAPE = "It needs the columns variable, level and total or mean, and may have tolerance and note"
+_COLUMNS = ("variable", "level", "total", "mean", "tolerance")
+#: A heading this similar to one of those, as "tol" is to "tolerance", is taken for a misspelling.
+_SIMILAR = 0.5
+_SHAPE = "It needs the columns variable, level and total or mean, and may have tolerance"
 _FLAG = re.compile(
     "--({})\\b".format("|".join(f.name.replace("_", "-") for f in fields(ReadingFlags)))
 )
@@ -75,11 +78,15 @@ def _as_targets(table: Table, notation: Notation, data: pd.DataFrame) -> TargetT
         table.numbers("variable")  # raises, with any flag that would find it
     if len(headings) < table.frame.shape[1] or not headings.keys() & {"total", "mean"}:
         raise ValueError(f"the header is {', '.join(table.frame.columns)}. {_SHAPE}")
-    if others := [name for key, name in headings.items() if key not in _COLUMNS]:
-        raise ValueError(f"the column {others[0]!r} is not known. {_SHAPE}")
+    # Other columns, such as a source, are passed over; but a misspelt one must not be.
+    for key in headings.keys() - _COLUMNS:
+        if near := get_close_matches(key, set(_COLUMNS) - headings.keys(), n=1, cutoff=_SIMILAR):
+            raise ValueError(
+                f"the column {headings[key]!r} is not known; did you mean {near[0]!r}?"
+            )
     # Names and levels are taken as they are written: NA may be a level.
     written = {key: list(cells) for key, (_, cells) in zip(headings, table.cells, strict=True)}
-    numbers = {key: table.numbers(headings[key]) for key in _COLUMNS[2:5] if key in headings}
+    numbers = {key: table.numbers(headings[key]) for key in _COLUMNS[2:] if key in headings}
     found = TargetTable()
     for i, row in enumerate(table.rows):
         variable, level = (_text(written[key][i]) if key in written else "" for key in _COLUMNS[:2])

@@ -54,7 +54,7 @@ def texts():
         "g": [1] * 3 + [2] * 6,
     }
     pd.DataFrame(columns).to_csv("data.csv", index=False)
-    Path("targets.csv").write_text("Variable,Level,Total\ng,1,30\ng,2.0,12\n")
+    Path("targets.csv").write_text("Variable,Level,Total,Source\ng,1,30,census\ng,2.0,12,\n")
 
 
 def test_the_results_of_survey(api):
