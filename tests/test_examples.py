@@ -107,3 +107,9 @@ def test_new_divergence():
 def test_every_example_is_run():
     source = Path(__file__).read_text("utf-8")
     assert [p.name for p in EXAMPLES.glob("*.py") if f'run("{p.stem}"' not in source] == []
+
+
+def test_weights_coverage():
+    """Of 12 intervals, more than 3 would miss once in 400 runs if each covered 95%."""
+    table = run("weights_coverage", 12, 1)
+    assert len(table) == 10 and table["interval"].min() >= 75

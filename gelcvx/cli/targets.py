@@ -18,8 +18,8 @@ from gelcvx.weighting.data import spelling
 from gelcvx.weighting.targets import CROSS, joined
 
 _COLUMNS = ("variable", "level", "total", "mean", "tolerance")
-#: A heading this similar to one of those, as "tol" is to "tolerance", is taken for a misspelling.
-_SIMILAR = 0.5
+#: A heading this similar to one of those is taken for a misspelling.
+_SIMILAR = 0.7
 _SHAPE = "It needs the columns variable, level and total or mean, and may have tolerance"
 _FLAG = re.compile(
     "--({})\\b".format("|".join(f.name.replace("_", "-") for f in fields(ReadingFlags)))
@@ -80,7 +80,9 @@ def _as_targets(table: Table, notation: Notation, data: pd.DataFrame) -> TargetT
         raise ValueError(f"the header is {', '.join(table.frame.columns)}. {_SHAPE}")
     # Other columns, such as a source, are passed over; but a misspelt one must not be.
     for key in headings.keys() - _COLUMNS:
-        if near := get_close_matches(key, set(_COLUMNS) - headings.keys(), n=1, cutoff=_SIMILAR):
+        absent = [name for name in _COLUMNS if name not in headings]
+        shortened = [name for name in absent if key and name.startswith(key)]
+        if near := shortened or get_close_matches(key, absent, n=1, cutoff=_SIMILAR):
             raise ValueError(
                 f"the column {headings[key]!r} is not known; did you mean {near[0]!r}?"
             )
