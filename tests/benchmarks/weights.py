@@ -63,7 +63,7 @@ def raking_peers(frame, weights, totals):
 
         shares = {k: {level: x / len(frame) for level, x in v.items()} for k, v in totals.items()}
         options = {"max_weight": 1e6, "attach_weights": False, "convergence": {"absolute": 1e-6}}
-        peers["leafblower"] = python_peer(lambda: np.asarray(harvest(frame, shares, **options)))
+        peers["leafblower"] = python_peer(lambda: harvest(frame, shares, **options)["weights"])
     return peers
 
 

@@ -44,3 +44,14 @@ def test_it_is_taken_for_most_problems_and_is_then_right():
 def test_a_cap_that_misses_by_one_rounding_is_declined(target):
     problem = gc.Problem(np.ones(10), "ET", target=target, bounds=(0.9, 1.2))
     assert problem.solve().status == "outside_hull"
+
+
+def test_a_row_that_reaches_its_bound_in_the_last_steps():
+    rng = np.random.default_rng(3)
+    X = rng.standard_t(6, (10_000, 20))
+    means = X.mean(axis=0) + X.std(axis=0) * rng.normal(0, 0.1, 20)
+    d = rng.uniform(0.5, 1.5, len(X))
+    options = {"base_weights": d, "bounds": (0.5, 2), "normalize": True}
+    problem = gc.Problem(X, "ET", target=means * d.sum(), **options)
+    found = solve_dense(problem.statement, gc.ET.dual_side)
+    assert np.average(X, axis=0, weights=d * found.omega) == pytest.approx(means)

@@ -245,7 +245,7 @@ def _newton(
                 if not inside:
                     return STALLED, value + decrement / 2
                 return (CONVERGED if sound else STATIONARY), value + decrement / 2
-            patience -= 1
+            patience, drift = patience - 1, np.inf  # a row may have reached a bound since
         # A Hessian costs about m/4 passes over the rows, so wide problems reuse it for longer.
         stale = drift > min(_STALE, _DRIFT_FOR_EACH_ENTRY * m * m)
         refresh = int(stale or decrement > _STALE * previous or not sound)
