@@ -95,15 +95,17 @@ def signs(X: Matrix, lam: Sequence[fmpq]) -> Signs:
         return np.zeros(X.shape[0], dtype=np.int8)
     if len(used) < len(lam):
         X, lam = X[:, used], [lam[j] for j in used]
-    near, sizes = as_direction(lam), abs(X)
-    v = X @ near
-    error = (len(used) + 2) * ROUNDING * (sizes @ (np.abs(near) + _LEAST_MULTIPLIER)) + _UNDERFLOW
-    is_zero_row = sizes @ np.ones(len(used)) == 0
-    found = (v > 0).astype(np.int8) - (v < 0)
-    doubtful, whole = np.flatnonzero(~((np.abs(v) > error) | is_zero_row)), whole_numbers(lam)
-    for start in range(0, len(doubtful), _CHUNK):
-        rows = doubtful[start : start + _CHUNK]
-        found[rows] = _exact_signs(X[rows], whole)
+    near, whole, found = as_direction(lam), whole_numbers(lam), np.empty(X.shape[0], dtype=np.int8)
+    # Against these two vectors, |X_i| bounds the error of the product and shows a row of zeros.
+    probes = np.column_stack([np.abs(near) + _LEAST_MULTIPLIER, np.ones(len(used))])
+    for start in range(0, X.shape[0], _CHUNK):
+        rows = X[start : start + _CHUNK]
+        v, (terms, size) = rows @ near, (abs(rows) @ probes).T
+        is_sure = (np.abs(v) > (len(used) + 2) * ROUNDING * terms + _UNDERFLOW) | (size == 0)
+        part = (v > 0).astype(np.int8) - (v < 0)
+        if len(doubtful := np.flatnonzero(~is_sure)):
+            part[doubtful] = _exact_signs(rows[doubtful], whole)
+        found[start : start + _CHUNK] = part
     return found
 
 

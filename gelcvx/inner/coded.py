@@ -1,14 +1,16 @@
 """A matrix of category indicators and numbers, which is stored as one code for each category.
 
-It is B·S. The columns of B are the indicators of every level and then the numbers, and the sparse
+It is B·S. The columns of B are the indicators of cells and then the numbers, and the sparse
 S picks, scales or adds them. So a subset of the columns, or their scaling, copies no rows.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,13 +20,15 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from gelcvx.arrays import NONE, Array, Index
-from gelcvx.compiled import MATRIX, OUT_MATRIX, OUT_VECTOR, VECTOR, compiled
+from gelcvx.compiled import OUT_MATRIX, OUT_VECTOR, VECTOR, compiled
 from gelcvx.inner.matrices import Sparse
 from gelcvx.numerics.whitening import Redundant
 
 _CODES = types.Array(types.uint16, 2, "C", readonly=True)
 #: A pivot of the scaled Gram matrix under this may be 0.
 _GRAM_PIVOT = 1e-11
+#: Factors are crossed into tables of at most so many cells, with so many rows for each.
+_MOST_CELLS, _ROWS_FOR_A_CELL = 128, 200
 #: Sums of squares are formed before any scaling, so numbers must be within this factor of 1.
 _EXTREME = 1e100
 #: A relation holds in the row of targets if it misses by this share of its terms. The checker
@@ -34,75 +38,107 @@ _HOLDS = 2.0**-41
 
 @compiled(_CODES, VECTOR, OUT_VECTOR)
 def _add_levels(codes: Array, lam: Array, v: Array) -> None:
-    for i in range(len(codes)):
-        total = 0.0
-        for a in range(codes.shape[1]):
-            total += lam[codes[i, a]]
-        v[i] += total
+    for cells in codes:
+        for i in range(len(v)):
+            v[i] += lam[cells[i]]
 
 
 @compiled(_CODES, VECTOR, OUT_VECTOR)
 def _sum_by_level(codes: Array, w: Array, totals: Array) -> None:
-    for i in range(len(codes)):
-        for a in range(codes.shape[1]):
-            totals[codes[i, a]] += w[i]
+    for cells in codes:
+        for i in range(len(w)):
+            totals[cells[i]] += w[i]
 
 
-@compiled(_CODES, MATRIX, VECTOR, OUT_MATRIX)
-def _cross_tabulate(codes: Array, numbers: Array, w: Array, H: Array) -> None:
-    """The upper triangle of Σ w_i B_i B_i', in the rows of the indicators."""
-    levels = len(H) - numbers.shape[1]
-    for i in range(len(codes)):
-        weight = w[i]
-        for a in range(codes.shape[1]):
-            row = codes[i, a]
-            for b in range(a, codes.shape[1]):
-                H[row, codes[i, b]] += weight
-            for j in range(numbers.shape[1]):
-                H[row, levels + j] += weight * numbers[i, j]
+@compiled(_CODES, VECTOR, OUT_MATRIX)
+def _cross_tabulate(codes: Array, w: Array, H: Array) -> None:
+    """Σ w_i B_i B_i' above the diagonal, for the indicators. One pair of tables fits the cache."""
+    for a in range(len(codes)):
+        for b in range(a + 1, len(codes)):
+            first, second = codes[a], codes[b]
+            for i in range(len(w)):
+                H[first[i], second[i]] += w[i]
 
 
 @dataclass(frozen=True, eq=False)
 class _Base:
-    """B. Each row of `codes` lists its indicators in ascending order. `sizes` counts the levels."""
+    """B. For each table, `codes` has every row's indicator, and `sizes` the number of cells."""
 
     codes: NDArray[np.uint16]
     sizes: tuple[int, ...]
     numbers: Array
 
     @property
+    def n(self) -> int:
+        return self.codes.shape[1]
+
+    @property
     def levels(self) -> int:
         return sum(self.sizes)
 
     def apply(self, lam: Array) -> Array:
-        v = self.numbers @ lam[self.levels :] if self.numbers.size else np.zeros(len(self.codes))
+        v = self.numbers @ lam[self.levels :] if self.numbers.size else np.zeros(self.n)
         _add_levels(self.codes, lam, v)
         return v
 
     def adjoint(self, w: Array, numbers: Array) -> Array:
         """Σ w_i B_i, with these in the place of its numbers."""
+        return np.concatenate([self._by_cell(w), w @ numbers])
+
+    def _by_cell(self, w: Array) -> Array:
         totals = np.zeros(self.levels)
         _sum_by_level(self.codes, np.ascontiguousarray(w, dtype=float), totals)
-        return np.concatenate([totals, w @ numbers])
+        return totals
 
     def gram(self, w: Array) -> Array:
-        H = np.zeros((self.levels + self.numbers.shape[1],) * 2)
-        _cross_tabulate(self.codes, self.numbers, np.ascontiguousarray(w, dtype=float), H)
-        H += np.triu(H, 1).T
-        H[self.levels :, self.levels :] = (self.numbers.T * w) @ self.numbers
+        levels = self.levels
+        H = np.zeros((levels + self.numbers.shape[1],) * 2)
+        _cross_tabulate(self.codes, np.ascontiguousarray(w, dtype=float), H)
+        for j, column in enumerate(self.numbers.T):
+            H[:levels, levels + j] = self._by_cell(w * column)
+        H = H + H.T
+        np.fill_diagonal(H[:levels, :levels], self._by_cell(w))
+        H[levels:, levels:] = (self.numbers.T * w) @ self.numbers
         return H
 
     @cached_property
     def counts(self) -> Array:
         """B'B, which is exact among the indicators."""
-        return self.gram(np.ones(len(self.codes)))
+        return self.gram(np.ones(self.n))
 
     @cached_property
     def compressed(self) -> Any:
-        n, k = self.codes.shape
-        entries = np.ones(n * k), self.codes.ravel().astype(np.int32), np.arange(n + 1) * k
+        k, n = self.codes.shape
+        entries = np.ones(n * k), self.codes.T.ravel().astype(np.int32), np.arange(n + 1) * k
         indicators = sparse.csr_array(entries, shape=(n, self.levels))
         return sparse.hstack([indicators, sparse.csr_array(self.numbers)], format="csr")
+
+
+def _crossed(
+    factors: Sequence[tuple[NDArray[Any], int]],
+) -> tuple[NDArray[np.uint16], tuple[int, ...], list[Index]]:
+    """Small factors are stored crossed, since a Hessian costs the square of their number.
+
+    Returns the codes of the cells, the size of each table, and for each factor its levels' cells.
+    """
+    n = len(factors[0][0])
+    tables: list[list[int]] = [[]]
+    for a in sorted(range(len(factors)), key=lambda a: factors[a][1]):
+        cells = math.prod(factors[b][1] for b in (*tables[-1], a))
+        if tables[-1] and cells > min(_MOST_CELLS, n / _ROWS_FOR_A_CELL):
+            tables.append([])
+        tables[-1].append(a)
+    codes, cells_of_levels = np.empty((len(tables), n), np.uint16), {}
+    sizes: tuple[int, ...] = ()
+    for k, table in enumerate(tables):
+        shape, cell = [factors[a][1] for a in table], np.zeros(n, np.uint16)
+        places = sum(sizes) + np.arange(math.prod(shape)).reshape(shape)
+        for axis, a in enumerate(table):
+            cell = cell * np.uint16(shape[axis]) + factors[a][0].astype(np.uint16)
+            cells_of_levels[a] = np.moveaxis(places, axis, 0).reshape(shape[axis], -1)
+        codes[k] = cell + np.uint16(sum(sizes))
+        sizes += (places.size,)
+    return codes, sizes, [cells_of_levels[a] for a in range(len(factors))]
 
 
 class Coded(Sparse):
@@ -126,28 +162,24 @@ class Coded(Sparse):
         """Each column is numbers, or a pair of codes from 0 and how many levels they have."""
         factors = [column for column in columns if isinstance(column, tuple)]
         others = [column for column in columns if not isinstance(column, tuple)]
-        n, sizes = len(factors[0][0]), tuple(size for _, size in factors)
-        codes, numbers = np.empty((n, len(factors)), np.uint16), np.empty((n, len(others)))
-        level, number = 0, sum(sizes)
-        places: list[int] = []
-        for a, (values, size) in enumerate(factors):
-            codes[:, a] = values.astype(np.uint16) + np.uint16(level)
-            level += size
+        codes, sizes, cells_of_levels = _crossed(factors)
+        numbers = np.empty((codes.shape[1], len(others)), order="F")
         for j, values in enumerate(others):
             numbers[:, j] = values
             if (size := np.abs(values).max()) and not 1 / _EXTREME < size < _EXTREME:
                 raise ValueError(
                     f"a column beside the categories has a size of {size:.1g}; rescale it"
                 )
-        level = 0
-        for column in columns:
-            if isinstance(column, tuple):
-                places += range(level, level := level + column[1])
-            else:
-                places.append(number)
-                number += 1
-        S = sparse.csc_array((np.ones(number), places, np.arange(number + 1)))
-        return cls(_Base(codes, sizes, numbers), S)
+        # Each column of S lists the columns of B that it adds.
+        of_factors, of_numbers = iter(cells_of_levels), count(sum(sizes))
+        listed = [
+            next(of_factors) if isinstance(column, tuple) else np.array([[next(of_numbers)]])
+            for column in columns
+        ]
+        lengths = np.concatenate([[0], *(np.full(len(part), part.shape[1]) for part in listed)])
+        entries = np.ones(lengths.sum()), np.concatenate(listed, axis=None), lengths.cumsum()
+        shape = sum(sizes) + len(others), len(lengths) - 1
+        return cls(_Base(codes, sizes, numbers), sparse.csc_array(entries, shape=shape))
 
     @cached_property
     def values(self) -> Any:  # type: ignore[override]
@@ -155,7 +187,7 @@ class Coded(Sparse):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.base.codes), self.S.shape[1]
+        return self.base.n, self.S.shape[1]
 
     def apply(self, lam: Array) -> Array:
         return self.base.apply(np.asarray(self.S @ lam, dtype=float))
@@ -186,18 +218,18 @@ class Coded(Sparse):
 
     def rows(self, kept: Sequence[int] | Index) -> Coded:
         base = self.base
-        return Coded(_Base(base.codes[kept], base.sizes, base.numbers[kept]), self.S)
+        return Coded(_Base(base.codes.take(kept, axis=1), base.sizes, base.numbers[kept]), self.S)
 
     def negated(self) -> Coded:
         return Coded(self.base, -self.S)
 
     def with_constant(self) -> Coded:
-        """The levels of the first category add up to 1."""
-        S, count = self.S, self.base.sizes[0]
+        """The cells of the first table add up to 1."""
+        S, size = self.S, self.base.sizes[0]
         entries = (
-            np.r_[np.ones(count), S.data],
-            np.r_[:count, S.indices],
-            np.r_[0, count + S.indptr],
+            np.r_[np.ones(size), S.data],
+            np.r_[:size, S.indices],
+            np.r_[0, size + S.indptr],
         )
         return Coded(self.base, sparse.csc_array(entries, shape=(S.shape[0], S.shape[1] + 1)))
 

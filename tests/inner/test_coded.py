@@ -27,9 +27,10 @@ def indicators(frame):
     return pd.concat(parts, axis=1).to_numpy(float)
 
 
+@pytest.mark.parametrize("n", [120, 2000, 8000])  # with more rows, more factors are crossed
 @pytest.mark.parametrize("seed", range(4))
-def test_operations(seed):
-    frame, rng = mixed_frame(seed), np.random.default_rng(seed)
+def test_operations(seed, n):
+    frame, rng = mixed_frame(seed, n), np.random.default_rng(seed)
     matrix, X = read_matrix(frame, "X")[0], indicators(frame)
     kept, rows = [0, 2, 3, 7, 9], np.arange(5, 90, 2)
     pairs = [(matrix, X), (matrix.columns(kept), X[:, kept]), (matrix.rows(rows), X[rows])]

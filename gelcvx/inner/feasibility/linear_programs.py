@@ -36,13 +36,12 @@ def check_feasibility(statement: Statement, domain: Ends, solver: str) -> HullCe
         )
     verdicts: list[Verdict] = []
 
-    def first_verdict(rows: Index, others: Array) -> Array | None:
+    def first_verdict(rows: Index, others: Array, is_outside: bool) -> Array | None:
         form = statement.form.on_rows(rows, others)
         form = rescaled(form.scaled(float(form.rows.base.mean()))).form
         if form.has_only_equalities:
-            verdicts.append(
-                _for_equalities(form, domain, is_about_the_hull(statement, domain), solver)
-            )
+            is_hull = is_about_the_hull(statement, domain)
+            verdicts.append(_for_equalities(form, domain, is_hull, is_outside, solver))
         else:
             verdicts.append(_by_margin(form, domain, solver))
         return None if (ray := verdicts[-1][2]) is None else -form.totals.T @ ray
@@ -52,8 +51,13 @@ def check_feasibility(statement: Statement, domain: Ends, solver: str) -> HullCe
     return replace(certificate, solver_status=status, solver_position=position)
 
 
-def _for_equalities(form: Form, domain: Ends, is_hull: bool, solver: str) -> Verdict:
-    """Two programs' statuses, the position that they imply, and the second's separating ray."""
+def _for_equalities(
+    form: Form, domain: Ends, is_hull: bool, is_outside: bool, solver: str
+) -> Verdict:
+    """Two programs' statuses, the position that they imply, and the second's separating ray.
+
+    The first asks for strictly feasible weights, so it is spared if λ has ruled out any.
+    """
     (low, high), n = map(float, domain), form.X.shape[0]
     X, goal = form.X.weighted(form.rows.base), form.totals.goal(form.totals.fixed)
 
@@ -67,14 +71,19 @@ def _for_equalities(form: Form, domain: Ends, is_hull: bool, solver: str) -> Ver
 
     # Strictly feasible weights, scaled up, clear the ends by 1. For the hull: U'w = 0, w ≥ 1.
     scale = 1.0 if is_hull else cp.Variable(bounds=[1, None])
-    first = run_solver(cp.Problem(cp.Minimize(0), feasibility(cp.Variable(n), scale, 1)), solver)
-    if not first.startswith(cp.INFEASIBLE):
-        return first, Position.INTERIOR if first.startswith(cp.OPTIMAL) else None, None
+    statuses = []
+    if not is_outside:
+        first = run_solver(
+            cp.Problem(cp.Minimize(0), feasibility(cp.Variable(n), scale, 1)), solver
+        )
+        if not first.startswith(cp.INFEASIBLE):
+            return first, Position.INTERIOR if first.startswith(cp.OPTIMAL) else None, None
+        statuses.append(first)
     omega = cp.Variable(n)
     not_zero = [cp.sum(omega) == 1] if low == 0 and not goal.any() else []
     closed = cp.Problem(cp.Minimize(0), feasibility(omega, 1.0, 0) + not_zero)
     second = run_solver(closed, solver)
-    status = f"{first}, then {second}"
+    status = ", then ".join([*statuses, second])
     if not second.startswith(cp.INFEASIBLE):
         return status, Position.BOUNDARY if second.startswith(cp.OPTIMAL) else None, None
     return status, Position.OUTSIDE, closed.constraints[0].dual_value

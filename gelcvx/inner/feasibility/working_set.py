@@ -32,7 +32,8 @@ from gelcvx.inner.statement import HULL, Statement
 from gelcvx.numerics.rationals import inside, to_end, to_matrix, to_rational
 
 #: Gives a verdict in floats on some rows, when the others have the given weights, and perhaps a λ.
-FirstVerdict = Callable[[Index, Array], Array | None]
+#: The last argument says whether the problem is already known to be infeasible.
+FirstVerdict = Callable[[Index, Array, bool], Array | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,16 +129,22 @@ class Search:
             return separated
         hint = self._choose_rows()
         while True:
-            resting = self.rows.resting(self.signs, self.rule)
-            ray = None
+            ray, separated = None, self._if_separated_by(hint)
             if first_verdict is not None:
-                ray = first_verdict(self.working, resting.without(self.working).values)
-            if separated := self._if_separated_by(hint) or self._if_separated_by(ray):
+                ray = first_verdict(self.working, self._other_weights(), separated is not None)
+            if separated := separated or self._if_separated_by(ray):
                 return separated
+            resting = self.rows.resting(self.signs, self.rule)
             small = self._solve(resting, hint)
             if (found := self._for_all_rows(small, resting)) is not None:
                 return found
             hint = None
+
+    def _other_weights(self) -> Array:
+        """Those of the resting rows, which for the hull are all 0."""
+        if self.is_hull:
+            return np.zeros(len(self.signs))
+        return self.rows.resting(self.signs, self.rule).without(self.working).values
 
     def _choose_rows(self) -> Array | None:
         n, m = self.statement.form.X.shape
@@ -161,6 +168,9 @@ class Search:
     def _if_separated_by(self, hint: Array | None) -> SmallWitness | None:
         if hint is None or not (np.isfinite(hint).all() and hint.any()):
             return None
+        with np.errstate(all="ignore"):
+            if self.is_hull and self.statement.form.X.apply(hint).max() >= 0:
+                return None  # if that is only rounding, the working set will find another λ
         lam = self._on_all_columns(unit_length(to_matrix(hint).entries(), exactly=False))
         signs = exact.signs(self.rows.X, lam)
         separates = np.all(signs < 0) if self.is_hull else self._margin(lam, signs) > 0

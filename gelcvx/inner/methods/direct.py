@@ -29,7 +29,7 @@ from gelcvx.numerics.kernels import transposed
 
 #: On the boundary Newton's method never converges. With more cells than the first number, the exact
 #: verdict costs less than the second number of passes, so it is asked for after those.
-_LARGE, _FEW_PASSES = 100_000, 14
+LARGE, _FEW_PASSES = 100_000, 14
 #: So many guesses are made at the totals that bind.
 _GUESSES = 4
 #: A total is surely inside its limits if it clears them by this share of the size of its terms.
@@ -37,7 +37,7 @@ _CLEAR = 1e-11
 
 
 def passes_for(XT: Array) -> int:
-    return _FEW_PASSES if XT.size > _LARGE else MOST_PASSES
+    return _FEW_PASSES if XT.size > LARGE else MOST_PASSES
 
 
 def as_hint(failed: Ascent) -> Array:

@@ -15,6 +15,7 @@ from gelcvx.divergences.divergence import Divergence
 from gelcvx.inner.matrices import Dense
 from gelcvx.inner.methods import conic
 from gelcvx.inner.methods.candidate import Candidate
+from gelcvx.inner.methods.direct import LARGE, passes_for
 from gelcvx.inner.methods.near_boundary import as_candidate, in_ever_better_bases
 from gelcvx.inner.methods.newton import ascend
 from gelcvx.inner.methods.preconditioning import Whitened, precondition
@@ -87,6 +88,20 @@ class Newton(Method):
             return
         for candidate in PrimalProgram()._candidates(form, G, F):
             yield replace(candidate, solver_status=f"{candidate.solver_status}, by the primal")
+
+    def best(self, form: Form, divergence: Divergence) -> Candidate:
+        """With feasibility known, a large dense problem seldom needs to be whitened first."""
+        if not (
+            isinstance(form.X, Dense) and form.has_only_equalities and form.X.values.size > LARGE
+        ):
+            return super().best(form, divergence)
+        unit, XT, G = form.rows.unit, transposed(form.X.values), divergence.dual_side
+        base, totals = form.rows.base / unit, form.totals.scaled(unit)
+        goal = totals.goal(totals.fixed)
+        ascent = ascend(XT, G, counts=base, target=goal, passes=passes_for(XT))
+        if not ascent.converged:
+            return super().best(form, divergence)
+        return as_candidate(ascent, ascent.lam, totals.fixed, float(goal @ ascent.lam)).scaled(unit)
 
     def _by_steps(self, form: Form, G: Convex, F: Convex) -> Iterator[Candidate]:
         problem = precondition(form)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ _SUFFICIENT_GAIN = 0.05
 _SHORTEN, _SHORTEST = 4.0, 1e-14
 #: The iteration has converged when a step would move a typical λ'X_i by less than this.
 _SETTLED = 1e-12
+#: While each step gains this many times less than the last, the dual is not running away,
+_FAST = 20.0
+#: and after a step that moves a typical λ'X_i by less than this, the Hessian is as it was.
+_SHORT = 1e-3
 #: A λ'X_i of this size has no digits left, and means that the dual is unbounded.
 _RUNAWAY = 1e13
 _MOST_STEPS = 200
@@ -106,9 +111,13 @@ def _ascend(form: Form, G: Convex, F: Convex, softness: float) -> tuple[_Point, 
         if (start := inside_the_domain(form, G, F)) is None:
             return point, "no start"
         point = evaluate(*start)
-    damping, previous = _FIRST_DAMPING, np.inf
+    damping, previous, is_converging, model = _FIRST_DAMPING, np.inf, False, None
     for _ in range(_MOST_STEPS):
-        model = QuadraticModel.at(form, point.mu, point.omega, point.curvature, softness)
+        is_near = is_converging and previous < _SHORT**2 * base.sum()
+        if model is not None and is_near and form.has_only_equalities:
+            model = replace(model, mu=point.mu, gradient=form.X.adjoint(base * point.omega))
+        else:
+            model = QuadraticModel.at(form, point.mu, point.omega, point.curvature, softness)
         if not np.isfinite(model.H).all():
             return point, "stalled"
         noise, length = _noise(form, point.value), 1.0
@@ -124,7 +133,8 @@ def _ascend(form: Form, G: Convex, F: Convex, softness: float) -> tuple[_Point, 
         at_floor = previous / 4 < step.decrement < noise and damping == LEAST_DAMPING
         if length == 1 and (step.decrement < _SETTLED**2 * base.sum() or at_floor):
             return point, "converged"
-        if not softness and separates(form, F, point.mu, point.s):
+        is_converging = step.decrement < previous / _FAST
+        if not (softness or is_converging) and separates(form, F, point.mu, point.s):
             return point, "separated"
         if np.abs(point.mu).max() > _RUNAWAY:
             break
