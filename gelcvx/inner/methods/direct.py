@@ -30,6 +30,8 @@ from gelcvx.numerics.kernels import transposed
 #: On the boundary Newton's method never converges. With more cells than the first number, the exact
 #: verdict costs less than the second number of passes, so it is asked for after those.
 LARGE, _FEW_PASSES = 100_000, 14
+#: Rows that reach their bounds shorten the steps, so that more passes are needed.
+_PASSES_WITH_BOUNDS = 40
 #: So many guesses are made at the totals that bind.
 _GUESSES = 4
 #: A total is surely inside its limits if it clears them by this share of the size of its terms.
@@ -96,7 +98,8 @@ def solve_dense(statement: Statement, G: Convex) -> Found | Array:
     lead = [statement.total_weight] if statement.normalize else []
     low, high = (np.concatenate([lead, end]) / unit for end in (target.low, target.high))
     if np.array_equal(low, high):
-        ascent = ascend(XT, G, counts=base, target=low, passes=passes_for(XT))
+        passes = _PASSES_WITH_BOUNDS if rows.bounded else passes_for(XT)
+        ascent = ascend(XT, G, counts=base, target=low, passes=passes)
         if not ascent.converged:
             return as_hint(ascent) if statement.has_only_equalities else NONE
         return Found(unit * ascent.value, ascent.lam, ascent.omega, unit * low)
@@ -107,37 +110,35 @@ def solve_dense(statement: Statement, G: Convex) -> Found | Array:
 
 @np.errstate(all="ignore")
 def _in_a_box(XT: Array, G: Convex, base: Array, low: Array, high: Array) -> Found | None:
-    """Each guess at the totals that bind comes from one step of the proximal method."""
+    """One proximal step from λ = 0 guesses which totals bind, and each round mends that guess."""
     (m, n), is_fixed = XT.shape, low == high
     totals = replace(Totals.of(NONE, Between(low, high), m), T=np.eye(m))
-    form, lam = Form(Dense(XT.T), Rows(base), totals), np.zeros(m)
     _, omega, curvature = (np.broadcast_to(x, n) for x in G.jet(0.0))
+    model = QuadraticModel.at(Form(Dense(XT.T), Rows(base), totals), np.zeros(m), omega, curvature)
+    if not (np.isfinite(model.H).all() and model.H.diagonal().min() > 0):
+        return None
+    step, margin = model.step(), _CLEAR * np.sqrt(model.H.diagonal() * base.sum())
+    lam, at_low, at_high = step.mu, step.s <= low + margin, step.s >= high - margin
     for _ in range(_GUESSES):
-        model = QuadraticModel.at(form, lam, omega, curvature)
-        if not (np.isfinite(model.H).all() and model.H.diagonal().min() > 0):
-            return None
-        step, margin = model.step(), _CLEAR * np.sqrt(model.H.diagonal() * base.sum())
-        at_low, at_high = step.s <= low + margin, step.s >= high - margin
         if not len(held := np.flatnonzero(at_low | at_high)):
             return None
-        limits = np.where(at_low & ~(at_high & (step.mu < 0)), low, high)
-        part = XT if len(held) == m else XT[held]
+        limits, part = np.where(at_low, low, high), XT if len(held) == m else XT[held]
         options: dict[str, Any] = {
             "counts": base,
             "target": limits[held],
             "passes": passes_for(part),
         }
-        ascent = ascend(part, G, step.mu[held], **options)
-        if ascent.outcome == SINGULAR:  # the step may have left the domain of G
+        ascent = ascend(part, G, lam[held], **options)
+        if ascent.outcome == SINGULAR:  # that start may be outside the domain of G
             ascent = ascend(part, G, **options)
         if not ascent.converged:
             return None
-        lam, omega, curvature = np.zeros(m), ascent.omega, ascent.curvature
-        lam[held] = ascent.lam
-        reached = XT @ (base * omega)
-        is_optimal = (low + margin < reached) & (reached < high - margin)
-        is_optimal[held] = (is_fixed | np.where(limits == low, lam >= 0, lam <= 0))[held]
-        if is_optimal.all():
-            reached[held] = limits[held]
-            return Found(ascent.value, lam, omega, reached)
+        lam, reached = np.zeros(m), XT @ (base * ascent.omega)
+        lam[held], reached[held] = ascent.lam, limits[held]
+        is_free = ~(at_low | at_high)
+        new_low = is_fixed | np.where(is_free, reached <= low + margin, at_low & (lam >= 0))
+        new_high = ~new_low & np.where(is_free, reached >= high - margin, ~at_low & (lam <= 0))
+        if np.array_equal(new_low, at_low) and np.array_equal(new_high, at_high & ~at_low):
+            return Found(ascent.value, lam, ascent.omega, reached)
+        at_low, at_high = new_low, new_high
     return None

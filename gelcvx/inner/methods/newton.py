@@ -201,18 +201,19 @@ def _newton(
     value, decrement, drift, length = -np.inf, np.inf, 0.0, 1.0
     refresh, sound, first = 1, True, True
     for _ in range(passes):
-        linear = 0.0
+        linear = terms = 0.0
         for j in range(m):
             trial[j] = lam[j] - length * step[j]
             gradient[j] = -target[j] if len(target) else 0.0
             linear -= gradient[j] * trial[j]
+            terms += abs(gradient[j] * trial[j])
             for k in range(m if refresh else 0):
                 H[j, k] = 0.0
         total, reach = _sweep(
             XT, scale, counts, code, constants, R, low, high, trial, refresh,
             omega, curvature, gradient, H,
         )  # fmt: skip
-        noise = _ONE_ROUNDING * (n + 10 * abs(total))
+        noise = _ONE_ROUNDING * (n + 10 * abs(total) + terms)
         gain = 0.0 if first else _SUFFICIENT_GAIN * length * decrement
         if not (total < np.inf and linear - total >= value + gain - noise):
             if first or length < _SHORTEST:
