@@ -78,8 +78,13 @@ def _to_pandas(values: Any) -> Any:
         text = values.cast(nw.String)
         is_ordered = values.dtype == nw.Enum
         levels = list(values.dtype.categories if is_ordered else sorted(text.drop_nulls().unique()))
-        codes = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
-        return pd.Categorical.from_codes(codes.to_numpy(), levels)
+        codes = np.full(len(text), -1)
+        if levels:
+            known = text.drop_nulls().replace_strict(
+                levels, range(len(levels)), return_dtype=nw.Int32
+            )
+            codes[~text.is_null().to_numpy()] = known.to_numpy()
+        return pd.Categorical.from_codes(codes, levels)
     if values.dtype.is_integer() and values.null_count():
         return pd.array(values.to_list())  # floats would merge long identifiers
     return pd.Series(values.to_list()) if values.dtype.is_nested() else values.to_numpy()
