@@ -123,7 +123,8 @@ def test_a_boundary_that_no_tolerance_leaves():
     el, et = (gc.Problem(U, name, target=[4.5, 0], normalize=True) for name in ("EL", "ET"))
     assert el.nearest_target([1, 0]).distance == np.inf
     assert el.tightest_bounds().problem is None
-    assert "keeps it there" in str(et.nearest_target([1, 0]))
+    found = et.nearest_target([1, 0])
+    assert "keeps it there" in str(found) and found.target.tolist() == [4.5, 0]
     assert et.tightest_bounds().upper == pytest.approx(1.5)
 
 
@@ -137,3 +138,11 @@ def test_a_guess_beyond_the_limits_is_brought_within_them():
 
     found = threshold(at, (0, np.inf), 3e-14, None, 2e-14, (-1.5, 0.0))
     assert found.loose == pytest.approx(0, abs=1e-12)  # only (0, 1.5, 1.5) has that total
+
+
+def test_the_narrowest_bounds_when_only_zero_is_constant():
+    lower, upper = gc.Problem(X, "CUE", target=gc.Between(-1, 0)).tightest_bounds("both")
+    assert upper - lower == pytest.approx(0, abs=1e-7)
+    box = gc.Between([-1, 0], [0, 1])
+    lower, upper = gc.Problem(np.c_[X, X**2], "CUE", target=box).tightest_bounds("both")
+    assert (lower, upper) == pytest.approx((0, 0), abs=1e-7)

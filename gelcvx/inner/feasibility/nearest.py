@@ -44,7 +44,7 @@ class NearestTarget(Report):
     problem : The `Problem` with the widened target, which is feasible. None if the distance is inf.
     certificate : The proof that no weights exist at `ruled_out`, which is just under the distance.
         None if weights exist with no widening.
-    stays_on_the_boundary : Whether what may not be widened holds some weights at an end.
+    stays_on_the_boundary : Whether the target is on the boundary, and no widening takes it off.
     """
 
     distance: float
@@ -66,10 +66,10 @@ class NearestTarget(Report):
     def __str__(self) -> str:
         if self.problem is None:
             return "No tolerance is enough: what may not be widened is infeasible by itself"
+        if self.stays_on_the_boundary:
+            return "The target is on the boundary, and what may not be widened keeps it there"
         if not self.distance:
             return "The target can be met as it is"
-        if self.certificate is None and self.stays_on_the_boundary:
-            return "The target is on the boundary, and what may not be widened keeps it there"
         if self.certificate is None:
             return f"The target is on the boundary: any tolerance will do, even {self.distance:.2g}"
         moved = self.moved.to_string(float_format="{:.6g}".format, max_rows=20)
@@ -184,10 +184,10 @@ def nearest_target(
         raise ValueError("weights near 0 meet any tolerance. Add normalize=True to fix their sum")
     if (loosest := certify(widening.unlimited(), domain)).rules_out(with_ends=with_ends):
         return result(np.inf, np.full(len(names), np.nan), loosest, np.inf)
+    if given.position is loosest.position is Position.BOUNDARY:
+        return replace(result(0.0, _totals(given), None, np.nan), stays_on_the_boundary=True)
     least = widening.least()
-    distance, inward = widening.inside_the_edge(least, loosest)
-    found = result(distance, inward, least.infeasible, least.tight)
-    return replace(found, stays_on_the_boundary=loosest.position is Position.BOUNDARY)
+    return result(*widening.inside_the_edge(least, loosest), least.infeasible, least.tight)
 
 
 def _totals(certificate: HullCertificate) -> Array:

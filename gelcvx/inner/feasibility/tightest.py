@@ -21,8 +21,9 @@ from gelcvx.inner.statement import Statement
 
 #: A bound is resolved relative to its own size, or to this if it is smaller.
 _SMALL_BOUND = 1e-6
-#: The narrowest bounds are returned only if they are proved to this share of their size.
-_RESOLVED = 1e-6
+#: The narrowest bounds are returned only if they are proved to this share of their size, or of a
+#: small weight if they are smaller.
+_RESOLVED, _SMALL_WEIGHT = 1e-6, 0.1
 _RESCALABLE = "the weights can be rescaled, since every total is 0. Add normalize=True"
 
 
@@ -118,7 +119,8 @@ def _narrowest(
     unbounded = within(*map(float, domain))
     proof = prove_spread(unbounded, domain, found.lam, found.cap - found.floor, hair)
     proved = 0.0 if proof is None else proof.width
-    if upper - lower - proved > _RESOLVED * max(upper - lower, abs(upper), abs(lower)):
+    size = max(upper - lower, abs(upper), abs(lower), _SMALL_WEIGHT)
+    if upper - lower - proved > _RESOLVED * size:
         raise ValueError(
             f"the least width could only be placed between {proved:.6g} and {upper - lower:.6g}: "
             "X has an outlier or an offset that is too large for a linear program in floats. "
