@@ -3,17 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
-import pandas as pd
-
 from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.inner.solution import Solution
 from gelcvx.proofs.global_optimum import GlobalCertificate
 from gelcvx.results import Fit
-from gelcvx.weighting.data import spelling
-from gelcvx.weighting.estimate import WeightedEstimate
-from gelcvx.weighting.repair import Repair
-from gelcvx.weighting.targets import parts_of
 
 Record = dict[str, Any]
 
@@ -75,26 +69,3 @@ def hull_record(certificate: HullCertificate) -> Record:
 def optimum_record(proof: GlobalCertificate[Fit]) -> Record:
     keys = ("certified", "lower", "upper", "improved", "stopped")
     return {key: getattr(proof, key) for key in keys} | {"params": proof.params.to_dict()}
-
-
-def table_record(table: pd.DataFrame) -> list[Record]:
-    names = ["group", "name"][-table.index.nlevels :]
-    return table.reset_index(names=names).to_dict("records")
-
-
-def estimate_record(found: WeightedEstimate) -> Record:
-    interval = found.interval()
-    lower, upper = interval if found.index is None else (interval["lower"], interval["upper"])
-    record = {key: getattr(found, key) for key in ("title", "estimate", "std_error", "bias", "df")}
-    labels = (
-        None if found.index is None else [list(map(spelling, parts_of(x))) for x in found.index]
-    )
-    return record | {"lower": lower, "upper": upper, "labels": labels}
-
-
-def repair_record(repair: Repair) -> Record:
-    return {
-        "tolerance": repair.tolerance,
-        "nearest": table_record(repair.nearest),
-        "bounds": repair.bounds,
-    }

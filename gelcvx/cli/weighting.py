@@ -11,9 +11,9 @@ import gelcvx as gc
 from gelcvx.cli.console import Exit, finish
 from gelcvx.cli.inputs import categories_in, composed, member, open_table
 from gelcvx.cli.options import ReadingFlags, numbers
-from gelcvx.cli.records import estimate_record, repair_record, table_record
 from gelcvx.cli.saving import data_path, save_proof, spare
 from gelcvx.cli.targets import read_targets
+from gelcvx.cli.weighting_records import estimate_record, repair_record, table_record
 from gelcvx.cli.writing import Output
 from gelcvx.frames import MissingValueError
 from gelcvx.weighting.failure import NoWeightsError
@@ -83,13 +83,12 @@ def balance(file: Path, formula: str, options: Options) -> NoReturn:
 def _tolerance(given: tuple[str, ...]) -> Any:
     pairs = [text.rpartition("=") for text in given]
     named = {composed(name.strip()): numbers(value) for name, _, value in pairs}
-    if (
-        len(named) < len(pairs)
-        or ("" in named and len(named) > 1)
-        or any(x[1:] for x in named.values())
-    ):
+    is_repeated, is_mixed = len(named) < len(pairs), "" in named and len(named) > 1
+    if is_repeated or is_mixed or any(len(values) > 1 for values in named.values()):
         raise ValueError("give --tolerance one number, or NAME=NUMBER once for each column")
-    return named[""][0] if "" in named else {name: x[0] for name, x in named.items()} or None
+    if "" in named:
+        return named[""][0]
+    return {name: values[0] for name, values in named.items()} or None
 
 
 def _settings(options: Options, *columns: str) -> Options:

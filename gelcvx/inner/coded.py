@@ -20,6 +20,7 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from gelcvx.arrays import NONE, Array, Index
+from gelcvx.checker.redundancy import REDUNDANCY
 from gelcvx.compiled import OUT_MATRIX, OUT_VECTOR, VECTOR, compiled
 from gelcvx.inner.matrices import Sparse
 from gelcvx.numerics.whitening import Redundant
@@ -31,9 +32,11 @@ _GRAM_PIVOT = 1e-11
 _MOST_CELLS, _ROWS_FOR_A_CELL = 128, 200
 #: Sums of squares are formed before any scaling, so numbers must be within this factor of 1.
 _EXTREME = 1e100
-#: A relation holds in the row of targets if it misses by this share of its terms. The checker
-#: allows twice as much.
-_HOLDS = 2.0**-41
+#: A relation holds in the row of targets if it misses by this share of its terms, which is well
+#: within what the checker allows.
+_HOLDS = REDUNDANCY / 4
+#: The last column counts this much beside the first, so that the earlier of two twins is kept.
+_LAST_PRIORITY = 0.9
 
 
 @compiled(_CODES, VECTOR, OUT_VECTOR)
@@ -256,7 +259,7 @@ class Coded(Sparse):
         if not (m and np.isfinite(counts).all()):
             return None
         norms = np.sqrt(counts.diagonal())
-        scales = np.where(norms > 0, norms, 1.0) / np.linspace(1.0, 0.9, m)  # earlier ones first
+        scales = np.where(norms > 0, norms, 1.0) / np.linspace(1.0, _LAST_PRIORITY, m)
         R, order, rank, _ = lapack.dpstrf(counts / scales / scales[:, None], tol=_GRAM_PIVOT)
         kept, left = order[:rank] - 1, order[rank:] - 1
         relations = np.zeros((m, m - rank))
@@ -270,7 +273,7 @@ class Coded(Sparse):
             return None
         sizes = self.largest()
         if len(row):
-            if np.any(np.abs(row @ relations) > _HOLDS * np.abs(row * relations.T).sum(axis=1) / 2):
+            if np.any(np.abs(row @ relations) > _HOLDS * np.abs(row * relations.T).sum(axis=1)):
                 return None
             sizes = np.maximum(sizes, np.abs(row))
         kept = np.sort(kept)

@@ -246,8 +246,9 @@ class _Search:
         # The end is beyond `inner` and short of `outer`. From `unknown` on, no solve is accurate.
         inner, outer, unknown = 0.0, np.inf, np.inf
         edge, last_feasible = None, np.nan
-        # Then the target itself limits the mean, and floats cannot tell a c just past that limit.
-        is_a_total = _spans(face.form.X, self.z[face.rows])
+        # If totals that may move give y, the target limits its mean, and floats cannot tell a c
+        # just past that limit.
+        is_a_total = face.form.totals.rest is not None and _spans(face.form.X, self.z[face.rows])
         c = max(math.sqrt(2 * (self.budget - least) / self.mass), _FIRST_STEP)
         if not self.divergence.allows_negative_weights:
             c = min(c, 2 * float(np.max(side * self.z)))

@@ -51,22 +51,34 @@ class Repair(Report):
 
 def find_repair(requests: Sequence[Request]) -> Repair:
     """One repair for requests that have the same targets and share the user's tolerance equally."""
-    targets, failing = requests[0].targets, [x for x in requests if not _has_weights(x)]
+    failing = [request for request in requests if not _has_weights(request)]
+    return Repair(*_common_tolerance(requests, failing), _common_bounds(requests, failing))
+
+
+def _common_tolerance(
+    requests: Sequence[Request], failing: list[Request]
+) -> tuple[dict[str, float] | None, pd.DataFrame]:
+    """For each target the widest that any request needs, and the targets that this lets move."""
+    targets, parts = requests[0].targets, len(requests)
     table = pd.DataFrame({"target": targets.values, "nearest": np.nan}, pd.Index(targets.names))
-    tolerance, moves = None, np.zeros(len(table), dtype=bool)
-    found = [_least_tolerance(request, len(requests)) for request in failing]
-    if repairs := [repair for repair in found if repair is not None and None not in found]:
-        widths, nearest = (np.array(part) for part in zip(*repairs, strict=True))
-        table["nearest"] = nearest[widths.argmax(axis=0), np.arange(len(table))]
-        widest = widths.max(axis=0) * targets.is_adjustable
-        tolerance = {targets.names[j]: float(widest[j]) for j in np.flatnonzero(widest)}
-        moves = widest > len(requests) * targets.tolerance
-    pairs, bounds = [_wider_bounds(request) for request in failing], None
-    if ends := [pair for pair in pairs if pair is not None and None not in pairs]:
-        lower, upper = min(low for low, _ in ends), max(high for _, high in ends)
-        if all(_has_weights(_within(request, lower, upper)) for request in requests):
-            bounds = (lower if lower > -np.inf else None, upper if upper < np.inf else None)
-    return Repair(tolerance, table[moves], bounds)
+    repairs = [found for request in failing if (found := _least_tolerance(request, parts))]
+    if not repairs or len(repairs) < len(failing):
+        return None, table[:0]
+    widths, nearest = (np.array(part) for part in zip(*repairs, strict=True))
+    table["nearest"] = nearest[widths.argmax(axis=0), np.arange(len(table))]
+    widest = widths.max(axis=0) * targets.is_adjustable
+    tolerance = {targets.names[j]: float(widest[j]) for j in np.flatnonzero(widest)}
+    return tolerance, table[widest > parts * targets.tolerance]
+
+
+def _common_bounds(requests: Sequence[Request], failing: list[Request]) -> tuple[Any, Any] | None:
+    pairs = [found for request in failing if (found := _wider_bounds(request))]
+    if not pairs or len(pairs) < len(failing):
+        return None
+    lower, upper = min(low for low, _ in pairs), max(high for _, high in pairs)
+    if not all(_has_weights(_within(request, lower, upper)) for request in requests):
+        return None
+    return lower if lower > -np.inf else None, upper if upper < np.inf else None
 
 
 def _has_weights(request: Request) -> bool:
@@ -111,11 +123,8 @@ def _wider_bounds(request: Request) -> tuple[float, float] | None:
     """Raise the cap alone if that is enough, or else lower the floor alone, or else move both."""
     if not (request.has_ratios and len(request.lower)):
         return None
-    (least, most), floor, cap = (
-        request.divergence.weight_domain,
-        request.lower.min(),
-        request.upper.max(),
-    )
+    least, most = request.divergence.weight_domain
+    floor, cap = request.lower.min(), request.upper.max()
     if (emptied := _within(request, -np.inf, np.inf).emptied()[1]).any():
         floor = min(floor, 0.0)  # so that the rows with a target of 0 can have no weight
     if _has_weights(loosened := _within(request, floor, cap)):

@@ -1,51 +1,33 @@
-"""The commands: their numbers, exit statuses and manners."""
+"""The commands: their numbers, messages and exit statuses."""
 
-import json
 import os
 import signal
-import subprocess
 import sys
 from dataclasses import replace
-from importlib.resources import files
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import gelcvx as gc
 from gelcvx.checker import load_certificate
-from gelcvx.cli import main
 from gelcvx.inner.duality import DualityReport
 from gelcvx.inner.feasibility.certificate import HullCertificate
 from gelcvx.results import Fit
-from tests.samples import FITS, MEMBERS, noise
-
-FILE, FORMULA = str(files("gelcvx") / "data" / "mroz.csv"), gc.datasets.MROZ_FORMULA
-MROZ, REFERENCE = (FILE, FORMULA), FITS["mroz"]["fits"]
-SUCCESS, BAD_INPUT, INFEASIBLE, INCONCLUSIVE = 0, 2, 3, 4
-posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
-
-
-def run(*args, status=SUCCESS):
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def record(*args, status=SUCCESS):
-    return json.loads(run(*args, "--json", status=status).stdout, parse_constant=pytest.fail)
-
-
-def table(name="U.csv", **columns):
-    pd.DataFrame(columns).to_csv(name, index=False)
-    return name
-
-
-def python(*args, **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    return subprocess.run([sys.executable, *args], check=False, **options)
+from tests.commands import (
+    BAD_INPUT,
+    FILE,
+    FORMULA,
+    INCONCLUSIVE,
+    INFEASIBLE,
+    MROZ,
+    REFERENCE,
+    record,
+    run,
+    table,
+)
+from tests.samples import MEMBERS
 
 
 def test_demo():
@@ -290,63 +272,3 @@ def test_the_data_are_never_overwritten():
     data = table("c.U.csv", u=[-1, 2])
     for name in (data, "c.json"):
         assert "overwrite" in run("hull", data, "--save", name, status=BAD_INPUT).stderr
-
-
-def imported(*args):
-    result = python("-X", "importtime", "-m", "gelcvx", *args, text=True)
-    assert result.returncode == 0, result.stderr
-    return {line.rpartition("|")[2].strip().split(".")[0] for line in result.stderr.splitlines()}
-
-
-def test_help_and_verify_stay_light():
-    modules = imported("--help")
-    assert "click" in modules and not modules & {"cvxpy", "pandas", "numpy"}
-    run("duality", table(u=[-1, 2]), "--save", "c.json")
-    modules = imported("verify", "c.json", "c.U.csv")
-    assert "flint" in modules and not modules & {"cvxpy", "clarabel", "numba"}
-
-
-def test_a_console_that_is_not_utf8():
-    run("hull", table(人=[-1, 2]), "--save", "c.json")
-    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
-    result = python("-m", "gelcvx", "verify", "c.json", "c.U.csv", env=environment)
-    assert (result.returncode, result.stderr) == (0, b"")
-    assert b"sum omega_i" in result.stdout and rb"\u4eba" in result.stdout
-
-
-@posix
-def test_a_closed_pipe():
-    run("hull", table(u=[-1, 2]), "--save", "c.json")
-    reader, writer = os.pipe()
-    os.close(reader)
-    result = python("-m", "gelcvx", "verify", "c.json", "c.U.csv", stdout=writer)
-    os.close(writer)
-    assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
-
-
-INTERRUPTED = """
-import signal, subprocess, sys, os, clarabel
-from gelcvx.checker import load_certificate
-from gelcvx.cli import main
-
-def solver(*args, make=clarabel.DefaultSolver):
-    class Solver:
-        def solve(self, real=make(*args)):
-            subprocess.Popen(["sh", "-c", f"sleep 0.05; kill -INT {os.getpid()}"])
-            try:
-                return real.solve()
-            finally:
-                print("the solve returned", flush=True)
-    return Solver()
-
-clarabel.DefaultSolver = solver
-signal.signal(signal.SIGINT, signal.default_int_handler)
-main(sys.argv[1:])
-"""
-
-
-@posix
-def test_ctrl_c_does_not_wait_for_clarabel():
-    data = table(**dict(zip("abcde", noise(0, 30_000, 5).T, strict=True)))
-    result = python("-c", INTERRUPTED, "duality", data)
-    assert (result.returncode, result.stdout, result.stderr) == (-signal.SIGINT, b"", b"")

@@ -9,11 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from click.testing import CliRunner
 from numpy.testing import assert_allclose
 
 import gelcvx as gc
-from gelcvx.cli import main
+from tests.commands import run
 
 API = "variable,level,total\nstype,E,4421\nstype,H,755\nstype,M,1018\napi99,,3914069\n"
 TEXT = [
@@ -27,12 +26,6 @@ TEXT = [
     "12345678901234567890",
     'é, "q"',
 ]
-
-
-def run(*args, status=0):
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def calibrate(*args, data="data.csv", targets="targets.csv", output="out.csv", status=0):

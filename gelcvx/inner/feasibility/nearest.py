@@ -22,6 +22,8 @@ from gelcvx.inner.targets import Between, per_column
 #: A total is not resolved below this share of its own size, and a change of ten times as much may
 #: be rounding error.
 _FINEST, _ROUNDING = 1e-13, 1e-12
+#: The distance clears the totals that are returned by one part in this many of a hair.
+_SPARE = 100
 #: Weights well inside their ranges keep this share of the range, or of 1, from its ends.
 _MARGINS = (0.1, 1e-4)
 #: A total that moves by less than this share of the distance moves only to keep off the boundary.
@@ -143,7 +145,7 @@ class Widening:
             share *= GROWTH
         inward = edge + share * way
         miss = self._length((inward - self.statement.target.nearest(inward, inward)[0]) * free)
-        return max(least.loose, miss) + hair / 100, inward
+        return max(least.loose, miss) + hair / _SPARE, inward
 
     def _length(self, change: Array) -> float:
         if not isinstance(self.statement.target, Between):
